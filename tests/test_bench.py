@@ -14,12 +14,13 @@ from sklearn import metrics as sk
 
 import hotloop as hl
 from hotloop import cli
-from hotloop.bench import formulas, metric_sweep
-from hotloop.bench.cases import CASES, generate
+from hotloop.bench import formulas, metric_sweep, placements
+from hotloop.bench.cases import CASES, Cell, generate
 from hotloop.bench.entrants import ENTRANTS, Entrant
-from hotloop.bench.entry import Entry
+from hotloop.bench.entry import Data, Entry
 from hotloop.measure import machine
-from hotloop.measure.timing import race
+from hotloop.measure.sweep import devices
+from hotloop.measure.timing import laps, race
 
 
 class FakeTime:
@@ -142,9 +143,21 @@ def hotloop(monkeypatch, capsys):
     return run
 
 
+@pytest.fixture(autouse=True)
+def no_gpu(monkeypatch):
+    monkeypatch.setattr(devices, "present", lambda: ["cpu"])
+
+
+@pytest.fixture
+def torch(monkeypatch, no_gpu):
+    """With `cpu:0` for a GPU. torch takes that name wherever it takes `cuda`."""
+    monkeypatch.setattr(devices, "present", lambda: ["cpu", "cpu:0"])
+    return pytest.importorskip("torch")
+
+
 @pytest.fixture
 def hasty(monkeypatch):
-    monkeypatch.setattr(metric_sweep, "race", lambda jobs, **how: race(jobs, **how | {"rounds": 1, "turn_s": 0}))
+    monkeypatch.setattr(metric_sweep, "laps", lambda jobs, **how: laps(jobs, **how | {"rounds": 1, "turn_s": 0}))
 
 
 def test_every_installed_rival_agrees_on_every_metric(hotloop, hasty):
@@ -157,6 +170,149 @@ def test_every_installed_rival_agrees_on_every_metric(hotloop, hasty):
         assert {timing["status"] for timing in result["timings"].values()} <= {"ok", "not offered"}, result
 
 
+def test_every_rival_agrees_in_every_placement(hotloop, hasty, torch):
+    status, out, _ = hotloop("bench metrics --batch 16 --outputs 10 --device cpu:0 --json")
+    results = json.loads(out)["results"]
+    assert status == 0
+    assert {(result["device"], result["placement"]) for result in results} == {
+        ("cpu:0", "device/device"),
+        ("cpu:0/cpu", "device/host"),
+        ("cpu/cpu:0", "host/device"),
+    }
+    assert [result["placement"] for result in results if result["metric"] == "mean"] == ["device/device"]
+    for result in results:
+        assert result["timings"]["hotloop"]["seconds"] > 0 < result["timings"]["copy-numpy"]["seconds"]
+        assert {timing["status"] for timing in result["timings"].values()} <= {"ok", "not offered"}, result
+
+
+def test_without_a_gpu_nothing_speaks_of_one(hotloop, hasty):
+    line = "bench metrics --quick --metric mae --batch 16 --batch 64"
+    report = json.loads(hotloop(f"{line} --json")[1])
+    assert (report["gpu"], report["crossovers"]) == (None, [])
+    assert not any(words in hotloop(line)[1] for words in ("copy", "device", "On cpu", "wins"))
+
+
+@pytest.mark.parametrize("peer", ["torch", "torchmetrics", "torcheval"])
+@pytest.mark.parametrize(
+    ("metric", "at", "moved", "to"),
+    [
+        ("perplexity+top1+top5", "cpu:0/cpu", 1, "cpu:0"),
+        ("f1", "cpu/cpu:0", 1, "cpu"),
+        ("mse", "cpu:0/cpu", 1, "cpu:0"),
+        ("mse", "cpu/cpu:0", 0, "cpu:0"),
+    ],
+)
+def test_a_peer_moves_the_smaller_tensor_once_in_each_timed_call(torch, monkeypatch, peer, metric, at, moved, to):
+    pytest.importorskip(peer)
+    cell = Cell(metric, 16, CASES[metric].outputs or 10, at)
+    arrays = generate(cell.case.input, cell.batch, cell.outputs)
+    tensors, moves, real = tuple(map(torch.from_numpy, arrays)), [], torch.Tensor.to
+    entry = ENTRANTS[peer].enter(cell, Data(arrays, tensors, at))
+
+    def watched(tensor, *where, **options):
+        if where and isinstance(where[0], str):
+            moves.append((tensor.data_ptr(), where[0]))
+        return real(tensor, *where, **options)
+
+    monkeypatch.setattr(torch.Tensor, "to", watched)
+    entry.update()
+    entry.update()
+    assert moves == [(tensors[moved].data_ptr(), to)] * 2
+
+
+def test_each_turn_on_a_device_starts_and_ends_with_a_wait_for_it(hotloop, hasty, torch, monkeypatch):
+    events = []
+    monkeypatch.setattr(devices.Device, "wait", lambda device: events.append(device.name))
+    monkeypatch.setitem(
+        ENTRANTS,
+        "hotloop",
+        Entrant("numpy", lambda *_: Entry(lambda: events.append("call"), None), lambda cell: 0, True),
+    )
+    hotloop("bench metrics --metric mae --batch 16 --outputs 10 --rival numpy")
+    assert events == ["call"] * 2 + ["cpu:0", "call", "cpu:0"] * 2 * 3
+
+
+def test_the_batch_size_from_which_the_device_wins_is_named(hotloop, torch, monkeypatch, tmp_path):
+    pytest.importorskip("matplotlib")
+
+    def seconds(cell, name):
+        if cell.device == "cpu":
+            return cell.batch / 1000
+        return cell.batch / 100 if name == "copy-numpy" else 1.0 if cell.device == "cpu:0" else 1e9
+
+    def entrant(name):
+        return ENTRANTS[name]._replace(enter=lambda cell, _: Entry(lambda: seconds(cell, name), None))
+
+    for name in ("hotloop", "copy-numpy"):
+        monkeypatch.setitem(ENTRANTS, name, entrant(name))
+    monkeypatch.setattr(metric_sweep, "laps", lambda jobs, **_: {key: [job()] * 3 for key, job in jobs.items()})
+    line = "bench metrics --quick --metric mae --outputs 2 --rival copy-numpy"
+    found = json.loads(hotloop(f"{line} --json")[1])["crossovers"]
+    assert {(each["placement"], each["baseline"]): each["from_batch"] for each in found if each["wins_at"]} == {
+        ("device/device", "copy-numpy"): 128,
+        ("device/device", "hotloop on cpu"): 1024,
+    }
+    assert [each["batches"] for each in found] == [[16, 128, 1024, 8192, 100_000]] * 6
+    out = hotloop(f"{line} --placement host/host --placement device/device --report {tmp_path}/out.html")[1]
+    assert "mae 2 16 to 100,000 128 1,024" in " ".join(out.split())
+    assert "On cpu:0: hotloop is 10.2× as fast as a copy to the host and NumPy" in out
+    page = (tmp_path / "out.html").read_text(encoding="utf-8")
+    assert page.index("from which hotloop on cpu:0 wins") < page.index("<svg")
+    assert "mae 2 16 to 100,000 never -" in " ".join(hotloop(f"{line} --placement device/host")[1].split())
+
+
+def test_with_a_device_each_width_of_the_large_batches_is_reached_from_16_rows(torch):
+    cells = metric_sweep.choose(metrics=["top5"], placed=["device/device"]).cells
+    assert [cell.batch for cell in cells if cell.outputs == 500] == [16, 64, 256, 1024, 4096, 16_384, 10**5, 10**6]
+
+
+def test_memory_is_guarded_where_it_is_needed(hotloop, hasty, torch, monkeypatch):
+    def statuses(free_on_device):
+        monkeypatch.setattr(placements, "free_memory", lambda device: 1e9 if device == "cpu" else free_on_device)
+        line = "bench metrics --metric top5 --batch 100 --outputs 100 --rival torch --rival copy-numpy --json"
+        results = json.loads(hotloop(line)[1])["results"]
+        return {
+            r["placement"]: [name for name, t in r["timings"].items() if t["status"] == "no memory"] for r in results
+        }
+
+    all_of_them = ["hotloop", "copy-numpy", "torch"]
+    assert statuses(50_000) == {
+        "host/host": [],
+        "device/device": ["torch"],
+        "device/host": ["torch"],
+        "host/device": [],
+    }
+    assert list(statuses(10_000).values()) == [[], all_of_them, all_of_them, []]
+
+
+def test_a_full_gpu_is_no_failure(hotloop, hasty, torch, monkeypatch):
+    def full(cell, data):
+        raise torch.cuda.OutOfMemoryError("CUDA out of memory.")
+
+    monkeypatch.setitem(ENTRANTS, "hotloop", ENTRANTS["hotloop"]._replace(enter=full))
+    status, out, _ = hotloop("bench metrics --metric mae --batch 16 --outputs 10 --device cpu:0 --rival read --json")
+    assert (status, json.loads(out)["results"][0]["timings"]["hotloop"]["status"]) == (0, "no memory")
+
+
+def test_cuda_names_the_first_of_several_gpus(monkeypatch):
+    monkeypatch.setattr(devices, "present", lambda: ["cpu", "cuda:0", "cuda:1"])
+    cells = metric_sweep.choose(metrics=["mae"], batches=[16], outputs=[10], devices=["cuda"]).cells
+    assert [cell.device for cell in cells] == ["cuda", "cuda/cpu", "cpu/cuda"]
+
+
+@pytest.mark.parametrize(
+    ("options", "remedy"),
+    [
+        ("--device cpu --placement device/host", "add --device cpu:0"),
+        ("--device cpu:0 --placement host/host", "add --device cpu."),
+        ("--metric mean --placement device/host", "takes no labels"),
+    ],
+)
+def test_filters_that_exclude_each_other_are_bad_use(hotloop, torch, options, remedy):
+    status, _, error = hotloop(f"bench metrics {options}")
+    assert (status, remedy in error) == (2, True)
+
+
 def test_the_drop_in_enters_wherever_mxnet_does(hotloop, hasty):
     if not importlib.util.find_spec("mxnet"):
         pytest.skip("needs MXNet")
@@ -167,7 +323,7 @@ def test_the_drop_in_enters_wherever_mxnet_does(hotloop, hasty):
 
 def test_a_set_is_compared_with_its_slowest_member(hotloop, monkeypatch):
     costs = {"hotloop:": 3.0, "dearest-member:top5": 2.0}
-    monkeypatch.setattr(metric_sweep, "race", lambda jobs, **_: {key: costs.get(key, 1.0) for key in jobs})
+    monkeypatch.setattr(metric_sweep, "laps", lambda jobs, **_: {key: [costs.get(key, 1.0)] for key in jobs})
     out = hotloop("bench metrics --metric ten-metrics --batch 16 --outputs 10 --device cpu --rival dearest-member")[1]
     assert "dearest-member, 16 × 10: top5" in out
     assert "A set costs 1.50× its dearest member alone (ten-metrics at 16 × 10)." in out
@@ -257,6 +413,9 @@ def test_ctrl_c_keeps_the_finished_cells(hotloop, monkeypatch):
         "bench metrics --metric nonsense",
         "bench metrics --rival nonsense",
         "bench metrics --device nonsense",
+        "bench metrics --placement nonsense",
+        "bench metrics --placement device/host",
+        "bench metrics --rival copy-numpy",
         "bench metrics --batch 0",
         "bench metrics --batch nonsense",
         "bench metrics --metric top5 --outputs 3",

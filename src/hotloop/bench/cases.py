@@ -95,7 +95,7 @@ class Cell(NamedTuple):
     metric: str
     batch: int
     outputs: int
-    device: str
+    device: str  # of all the input, or as "cuda/cpu" for the predictions and the labels
 
     @property
     def case(self) -> Case:

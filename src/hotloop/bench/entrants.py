@@ -5,15 +5,16 @@ from __future__ import annotations
 import importlib
 import math
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hotloop.bench import by_hand, formulas, torch_peers
+from hotloop.bench import by_hand, formulas, placements, torch_peers
 from hotloop.bench.cases import BETA, CASES, TOP, Cell
 from hotloop.bench.entry import Data, Entry, timed, times_input
+from hotloop.measure.timing import Job
 
 
 class Entrant(NamedTuple):
@@ -22,6 +23,7 @@ class Entrant(NamedTuple):
     extra_bytes: Callable[[Cell], float]
     on_devices: bool = False
     tolerance: float = 1e-3  # others sum in float32
+    copies_to_host: bool = False  # so it enters only where some input is on a device
 
 
 def _hotloop(cell: Cell, data: Data) -> Entry:
@@ -36,33 +38,38 @@ def _dearest_member(cell: Cell, data: Data) -> Entry | None:
 
 def _read(cell: Cell, data: Data) -> Entry:
     arrays = data.tensors or data.arrays
-    if "pairs" in cell.case.input or cell.case.input == "matrices":
+    if ("pairs" in cell.case.input or cell.case.input == "matrices") and not placements.is_mixed(cell.device):
         return Entry(partial(arrays[0].reshape(-1).dot, arrays[1].reshape(-1)), None)
     reads = [each.sum if data.tensors else each.max for each in arrays]  # NumPy's sum is slower than memory
     return Entry(lambda: [read() for read in reads], None)
 
 
-def _by_hand(table: Mapping[str, by_hand.Sums], cell: Cell, arrays: Sequence[Any]) -> Entry | None:
+def _by_hand(
+    table: Mapping[str, by_hand.Sums], cell: Cell, data: Data, bind: Callable[[by_hand.Sums], Job]
+) -> Entry | None:
+    """`bind` gives a function its input. A set is bound once, so that its input is copied once."""
     names = dict.fromkeys(recipe.sums for recipe in formulas.recipes(cell.metric))
     if not names.keys() <= table.keys():
         return None
-    jobs = {name: partial(table[name], *arrays) for name in names}
-
-    def sums() -> dict[str, Any]:
-        return {name: job() for name, job in jobs.items()}
+    sums: Callable[[], Any] = bind(lambda *arrays: {name: table[name](*arrays) for name in names})
 
     def value() -> Any:
-        return formulas.finish(cell.metric, sums(), len(arrays[0]))
+        return formulas.finish(cell.metric, sums(), len(data.arrays[0]))
 
-    return Entry(value if cell.case.keeps_scores else sums if len(jobs) > 1 else next(iter(jobs.values())), value)
+    return Entry(value if cell.case.keeps_scores else sums if len(names) > 1 else bind(table[next(iter(names))]), value)
 
 
 def _numpy(cell: Cell, data: Data) -> Entry | None:
-    return _by_hand(by_hand.NUMPY, cell, data.arrays)
+    return _by_hand(by_hand.NUMPY, cell, data, lambda sums: partial(sums, *data.arrays))
+
+
+def _copy_then_numpy(cell: Cell, data: Data) -> Entry | None:
+    tensors = data.tensors or ()
+    return _by_hand(by_hand.NUMPY, cell, data, lambda sums: lambda: sums(*[each.cpu().numpy() for each in tensors]))
 
 
 def _torch(cell: Cell, data: Data) -> Entry | None:
-    return _by_hand(by_hand.torch_sums(sys.modules["torch"]), cell, data.tensors or ())
+    return _by_hand(by_hand.torch_sums(sys.modules["torch"]), cell, data, data.bind)
 
 
 def _scikit_learn(cell: Cell, data: Data) -> Entry | None:
@@ -159,6 +166,9 @@ ENTRANTS = {
     "dearest-member": Entrant("hotloop", _dearest_member, times_input(0), on_devices=True),
     "read": Entrant("numpy", _read, times_input(0), on_devices=True),
     "numpy": Entrant("numpy", _numpy, _HAND_BYTES),
+    "copy-numpy": Entrant(
+        "torch", _copy_then_numpy, lambda cell: _HAND_BYTES(cell) + cell.input_bytes, True, copies_to_host=True
+    ),
     "torch": Entrant("torch", _torch, _HAND_BYTES, on_devices=True),
     "torchmetrics": Entrant("torchmetrics", torch_peers.torchmetrics, torch_peers.torchmetrics_bytes, on_devices=True),
     "torcheval": Entrant("torcheval", torch_peers.torcheval, torch_peers.torcheval_bytes, on_devices=True),

@@ -3,16 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from hotloop.backends.dtypes import Array
+from hotloop.bench import placements
 from hotloop.bench.cases import Cell
 from hotloop.measure.timing import Job
 
 
 class Data(NamedTuple):
     arrays: tuple[Array, ...]
-    tensors: tuple[Any, ...] | None  # on the cell's device; None without torch
+    tensors: tuple[Any, ...] | None  # where the cell places them; None without torch
+    at: str = placements.HOST
+
+    @property
+    def meeting_point(self) -> str:
+        """Where a peer works. As in hotloop, the tensor with fewer values moves, and a tie goes to the GPU."""
+        if not self.tensors or self.tensors[0].numel() == self.tensors[-1].numel():
+            return placements.gpu(self.at)
+        return placements.split(self.at)[self.tensors[0].numel() < self.tensors[-1].numel()]
+
+    def bind(self, function: Callable[..., Any], *tensors: Any) -> Callable[[], Any]:
+        """A call on the tensors, or on these views of them. Where they are apart, each call moves one."""
+        tensors = tensors or self.tensors or ()
+        if not placements.is_mixed(self.at):
+            return partial(function, *tensors)
+        (preds, target), to = tensors, self.meeting_point
+        early = to != placements.HOST  # only a copy to the host must be waited for
+        if to == placements.split(self.at)[0]:
+            return lambda: function(preds, target.to(to, non_blocking=early))
+        return lambda: function(preds.to(to, non_blocking=early), target)
 
 
 class Entry(NamedTuple):

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import importlib.util
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from hotloop.bench import placements
 from hotloop.measure.report.bench import Group
 from hotloop.measure.text import duration, three_digits
 
 Result = Mapping[str, Any]
 
-LEGEND = (
+_LEGEND = (
     "hotloop: the time of one update, and of compute too for a metric that keeps its scores.",
     "Others: their time divided by hotloop's. 'read' only reads the input; '-' does not offer the metric.",
 )
@@ -25,12 +27,28 @@ _SPEED_UPS = {
     "hotloop is {} as fast as mx.metric": ("mxnet", "hotloop"),
     "hotloop is {} as fast as hand-written torch": ("torch", "hotloop"),
     "hotloop is {} as fast as hand-written NumPy": ("numpy", "hotloop"),
+    "hotloop is {} as fast as a copy to the host and NumPy": ("copy-numpy", "hotloop"),
     "The drop-in is {} as fast as mx.metric": ("mxnet", "drop-in"),
 }
 _COSTS = {
     "A set costs {} its dearest member alone": ("hotloop", "dearest-member"),
     "hotloop takes {} as long as a plain read": ("hotloop", "read"),
 }
+
+
+def legend(document: Result) -> list[str]:
+    facts, devices = document["machine"], dict.fromkeys(result["device"] for result in document["results"])
+    route = facts["instruction_set"] or facts["backend"]
+    gpu = f"{document['gpu']}; " if document["gpu"] else ""
+    lines = [f"{gpu}{facts['cpu']}; threads: {facts['threads']}; {route}; float32.", *_LEGEND]
+    if devices.keys() - {placements.HOST}:
+        lines.append("A time on a device includes the wait for it. 'copy-numpy' copies to the host, and uses NumPy.")
+    if mixed := next(filter(placements.is_mixed, devices), None):
+        of_preds, of_labels = placements.split(mixed)
+        lines.append(f"{mixed}: predictions on {of_preds}, labels on {of_labels}. Peers move the smaller in each call.")
+    if document["gpu"] and not importlib.util.find_spec("triton"):
+        lines.append("Triton is missing, so hotloop's times on cuda are its fallback's. Install the cuda extra.")
+    return lines
 
 
 def faults(results: Sequence[Result]) -> list[str]:
@@ -44,8 +62,21 @@ def faults(results: Sequence[Result]) -> list[str]:
 
 
 def sentences(results: Sequence[Result], footprint: Result | None) -> list[str]:
-    """Any faults, then each comparison's median with its worst cell, and then the memory."""
+    """Any faults, then each comparison's median with its worst cell for each placement, and then the memory."""
     lines = faults(results)
+    devices = dict.fromkeys(result["device"] for result in results)
+    for at in sorted(devices, key=lambda at: (placements.is_mixed(at), at == placements.HOST)):
+        prefix = "" if list(devices) == [placements.HOST] else f"On {at}: "
+        lines += [prefix + line for line in _comparisons([result for result in results if result["device"] == at])]
+    if footprint:
+        megabytes = three_digits(footprint["macro_f1_peak_bytes"] / 1e6)
+        matrix = "refused" if footprint["confusion_matrix_refused"] else "not refused"
+        size = f"At {footprint['classes']:,} classes"
+        lines.append(f"{size}, macro F1 peaks at {megabytes} MB, and a confusion matrix is {matrix}.")
+    return lines
+
+
+def _comparisons(results: Sequence[Result]) -> Iterator[str]:
     for sentence, (above, below) in (_SPEED_UPS | _COSTS).items():
         ratios = {
             _place(result): _seconds(result, above) / _seconds(result, below)
@@ -57,23 +88,18 @@ def sentences(results: Sequence[Result], footprint: Result | None) -> list[str]:
         worst = (max if sentence in _COSTS else min)(ratios, key=ratios.__getitem__)
         spread = f"the median of {len(ratios)} cells; at worst {three_digits(ratios[worst])}×, on {worst}"
         median = f"{three_digits(statistics.median(ratios.values()))}×"
-        lines.append(f"{sentence.format(median)} ({spread if len(ratios) > 1 else worst}).")
-    if footprint:
-        megabytes = three_digits(footprint["macro_f1_peak_bytes"] / 1e6)
-        matrix = "refused" if footprint["confusion_matrix_refused"] else "not refused"
-        at = f"At {footprint['classes']:,} classes"
-        lines.append(f"{at}, macro F1 peaks at {megabytes} MB, and a confusion matrix is {matrix}.")
-    return lines
+        yield f"{sentence.format(median)} ({spread if len(ratios) > 1 else worst})."
 
 
 def groups(results: Sequence[Result], entrants: Sequence[str]) -> Iterator[Group]:
-    """One for each metric and device."""
+    """One for each metric and placement."""
     by_title: dict[str, list[Result]] = {}
     for result in results:
         by_title.setdefault(f"{result['metric']} on {result['device']}", []).append(result)
     for title, cells in by_title.items():
         offered = {name for cell in cells for name, each in cell["timings"].items() if each["status"] != "not offered"}
-        names = [name for name in entrants if name in offered or name not in _ONLY_WHERE_OFFERED]
+        entered = [name for name in entrants if name in cells[0]["timings"]]
+        names = [name for name in entered if name in offered or name not in _ONLY_WHERE_OFFERED]
         rows = [[f"{cell['batch']:,}", f"{cell['outputs']:,}", *(_shown(cell, n) for n in names)] for cell in cells]
         notes = [
             f"{name}, {_size(cell)}: {timing['detail']}"

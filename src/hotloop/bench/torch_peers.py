@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from hotloop.bench import placements
 from hotloop.bench.cases import BETA, CALIBRATION_BINS, CURVE_BINS, DATA_RANGE, TOP, WINDOW, Cell
 from hotloop.bench.entry import Data, Entry, timed, times_input
 
@@ -31,23 +32,29 @@ def _enter(table: Table, cell: Cell, data: Data, collect: Any = None) -> Entry |
     names, tensors = cell.case.members or (cell.metric,), data.tensors
     if tensors is None or not all(name in table for name in names):
         return None
-    metrics = {name: table[name]().to(cell.device) for name in names}
-    updates = [
-        timed(cell, metric, partial(metric.update, *(_ARGUMENTS[name](*tensors) if name in _ARGUMENTS else tensors)))
-        for name, metric in metrics.items()
-    ]
-    if collect and len(names) > 1 and not _ARGUMENTS.keys() & names:
-        updates = [partial(collect(metrics).update, *tensors)]
-    return Entry(
-        updates[0] if len(updates) == 1 else lambda: [update() for update in updates],
-        lambda: [_READINGS.get(name, lambda x, _: x)(each.compute(), tensors) for name, each in metrics.items()],
-    )
+    metrics = {name: table[name]().to(data.meeting_point) for name in names}
+
+    def arguments(name: str, batch: tuple[Any, ...]) -> tuple[Any, ...]:
+        return _ARGUMENTS[name](*batch) if name in _ARGUMENTS else batch
+
+    def value() -> list[Any]:
+        batch = data.bind(lambda *together: together)()
+        return [_READINGS.get(name, lambda x, _: x)(each.compute(), batch) for name, each in metrics.items()]
+
+    updates = [timed(cell, each, data.bind(each.update, *arguments(name, tensors))) for name, each in metrics.items()]
+    if len(updates) == 1:
+        return Entry(updates[0], value)
+    if collect and not _ARGUMENTS.keys() & names:
+        return Entry(data.bind(collect(metrics).update), value)
+    if placements.is_mixed(cell.device):  # a tensor moves once for the whole set
+        return Entry(data.bind(lambda *batch: [metrics[name].update(*arguments(name, batch)) for name in names]), value)
+    return Entry(lambda: [update() for update in updates], value)
 
 
 def torchmetrics(cell: Cell, data: Data) -> Entry | None:
     peer = importlib.import_module("torchmetrics")
     if cell.metric == "cosine" and data.tensors:  # the class only keeps its input, and calls this at the end
-        cosine = partial(peer.functional.cosine_similarity, *data.tensors, "mean")
+        cosine = data.bind(partial(peer.functional.cosine_similarity, reduction="mean"))
         return Entry(cosine, cosine)
 
     def binary(name: str, **options: Any) -> Callable[[], Any]:
@@ -115,8 +122,8 @@ def torcheval(cell: Cell, data: Data) -> Entry | None:
     macro, by_class = ({"num_classes": cell.outputs, "average": average} for average in ("macro", None))
     edges = [step / CURVE_BINS for step in range(CURVE_BINS + 1)]
     if cell.metric == "binned-auroc" and data.tensors:  # the class only keeps its input, and calls this at the end
-        threshold = data.tensors[0].new_tensor(edges)
-        auroc = partial(peer.functional.binary_binned_auroc, *data.tensors, threshold=threshold)
+        threshold = data.tensors[0].new_tensor(edges, device=data.meeting_point)
+        auroc = data.bind(partial(peer.functional.binary_binned_auroc, threshold=threshold))
         return Entry(auroc, lambda: auroc()[0])
     table: Table = {
         "accuracy": peer.MulticlassAccuracy,

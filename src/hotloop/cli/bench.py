@@ -8,9 +8,10 @@ from typing import Annotated
 
 import typer
 
-from hotloop.bench import findings, footprint, metric_sweep
+from hotloop.bench import crossovers, findings, footprint, metric_sweep
 from hotloop.bench.cases import CASES
 from hotloop.bench.entrants import ENTRANTS
+from hotloop.bench.placements import PLACEMENTS
 from hotloop.cli.bench_train import train
 from hotloop.cli.output import JsonFlag, ReportOption, as_bad_use, print_json, print_table, progress_bar, say
 from hotloop.measure import machine
@@ -28,11 +29,16 @@ def metrics(
     batch: Annotated[list[int] | None, typer.Option(min=1, max=10**15, help="Rows in a batch.")] = None,
     outputs: Annotated[list[int] | None, typer.Option(min=1, max=10**15, help="Classes or values in a row.")] = None,
     device: Annotated[list[str] | None, typer.Option(help="Only these: cpu, cuda, mps.")] = None,
+    placement: Annotated[
+        list[str] | None, typer.Option(help=f"Only these, for predictions/labels: {', '.join(PLACEMENTS)}.")
+    ] = None,
     rival: Annotated[list[str] | None, typer.Option(help=f"Only these: {', '.join(list(ENTRANTS)[1:])}.")] = None,
     report: ReportOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Time one update of each metric beside hand-written code, installed peers and a plain read of the input.
+
+    With a GPU, it also names the batch size from which the GPU wins.
 
     Each filter can be repeated. Exits 1 if hotloop itself fails or gives a wrong value.
 
@@ -48,6 +54,7 @@ def metrics(
                 batches=batch or (),
                 outputs=outputs or (),
                 devices=device or (),
+                placed=placement or (),
                 rivals=rival or (),
                 quick=quick,
             )
@@ -62,18 +69,18 @@ def metrics(
             interrupted = True
     document = metric_sweep.report(results, memory)
     facts, results = document["machine"], document["results"]
-    route = facts["instruction_set"] or facts["backend"]
-    legend = [f"{facts['cpu']}; threads: {facts['threads']}; {route}; float32.", *findings.LEGEND]
+    legend = findings.legend(document)
     if interrupted:
         legend.append(f"Interrupted after {len(results)} of {len(sweep.cells)} cells.")
     groups, sentences = list(findings.groups(results, sweep.entrants)), findings.sentences(results, memory)
+    wins = list(crossovers.tables(document["crossovers"]))
     if as_json:
         print_json(document)
     else:
-        _print_tables(legend, groups, sentences)
+        _print_tables(legend, groups + wins, sentences)
     faulty = bool(findings.faults(results))
     if report:
-        page.write(report, sentences, " ".join(legend), groups, facts, faulty)
+        page.write(report, sentences, " ".join(legend), wins + groups, facts, faulty)
     if interrupted or faulty:
         raise typer.Exit(130 if interrupted else 1)
 

@@ -15,7 +15,7 @@ Points = Sequence[tuple[int, float]]  # values in a batch and seconds, by size
 
 
 class Group(NamedTuple):
-    """The cells of one metric on one device."""
+    """A table under a title, and a plot if it has points."""
 
     title: str
     header: list[str]
