@@ -1,12 +1,13 @@
-# Each target makes the virtual environment that it needs.
+# Each target but gpu-check makes the virtual environment that it needs.
 PYTHON ?= python3
+OUT_FILE ?= gpu-check.json
 NATIVE := pyproject.toml CMakeLists.txt $(wildcard csrc/*/*)
 KERNEL_TESTS := properties values edge_values curves states shapes_and_errors memory_safety threads frameworks optim
 
 # The frameworks are compiled on first import, and the tests start many processes that import them.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint sanitize install-check clean
+.PHONY: demo test lint sanitize install-check gpu-check clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/digits.py
@@ -30,6 +31,10 @@ sanitize: .venv-sanitize/installed
 
 install-check:
 	PYTHON=$(PYTHON) bash tests/install_check.sh
+
+# Needs no network: it uses the packages of $(PYTHON), and changes none. REHEARSE=1 tries its stages on the CPU.
+gpu-check:
+	@$(PYTHON) benchmarks/gpu_check/run.py --out "$(OUT_FILE)" $(if $(filter-out 0,$(REHEARSE)),--rehearse)
 
 clean:
 	rm -rf .venv .venv-* build dist
