@@ -62,10 +62,11 @@ def faults(results: Sequence[Result]) -> list[str]:
 
 
 def sentences(results: Sequence[Result], footprint: Result | None) -> list[str]:
-    """Any faults, then each comparison's median with its worst cell for each placement, and then the memory."""
+    """Any faults, then each comparison's median with its worst cell on each device, and then the memory."""
     lines = faults(results)
     devices = dict.fromkeys(result["device"] for result in results)
-    for at in sorted(devices, key=lambda at: (placements.is_mixed(at), at == placements.HOST)):
+    plain = [at for at in devices if not placements.is_mixed(at)]  # the mixed ones would triple the lines
+    for at in sorted(plain or devices, key=lambda at: at == placements.HOST):
         prefix = "" if list(devices) == [placements.HOST] else f"On {at}: "
         lines += [prefix + line for line in _comparisons([result for result in results if result["device"] == at])]
     if footprint:
@@ -79,7 +80,7 @@ def sentences(results: Sequence[Result], footprint: Result | None) -> list[str]:
 def _comparisons(results: Sequence[Result]) -> Iterator[str]:
     for sentence, (above, below) in (_SPEED_UPS | _COSTS).items():
         ratios = {
-            _place(result): _seconds(result, above) / _seconds(result, below)
+            f"{result['metric']} at {_size(result)}": _seconds(result, above) / _seconds(result, below)
             for result in results
             if _seconds(result, above) and _seconds(result, below)
         }
