@@ -1,1 +1,1 @@
-"""Reading a batch, and the two back ends that reduce it to sums: NumPy (`reference`) and C++ (`cpu`)."""
+"""Reading a batch, and the back ends that reduce it to sums: NumPy (`reference`), C++ (`cpu`) and `triton`."""

@@ -26,7 +26,7 @@ def as_array(value: Any, name: str) -> Array:
 def _convert(value: Any, name: str) -> Array:
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):
-        return _from_torch(torch, value, name)
+        return _view_tensor(plain_tensor(value, name).cpu())
     if isinstance(value, np.ndarray):
         return _from_numpy_subclass(value, name)
     package = type(value).__module__.partition(".")[0]
@@ -76,7 +76,9 @@ class _Memory:
         }
 
 
-def _from_torch(torch: Any, tensor: Any, name: str) -> Array:
+def plain_tensor(tensor: Any, name: str) -> Any:
+    """A torch tensor whose memory holds its values, in a dtype that the kernels read. It stays on its device."""
+    torch = sys.modules["torch"]
     if tensor.is_nested:
         raise TypeError(f"{name} is a nested tensor. Pad it, and use ignore_index or weight for the padding.")
     if tensor.layout != torch.strided:
@@ -90,14 +92,14 @@ def _from_torch(torch: Any, tensor: Any, name: str) -> Array:
             "(from a DTensor, .to_local() or .full_tensor())."
         )
     try:
-        return _view_tensor(tensor.detach(), name)
+        return _resolved(tensor.detach(), name).as_subclass(torch.Tensor)
     except RuntimeError as error:
         raise TypeError(
             f"{name} has no memory that can be read: {error}\nUpdate the metric outside vmap, grad and tracing."
         ) from error
 
 
-def _view_tensor(tensor: Any, name: str) -> Array:
+def _resolved(tensor: Any, name: str) -> Any:
     if tensor._is_zerotensor():
         tensor = tensor.clone()
     if tensor.numel():
@@ -107,12 +109,16 @@ def _view_tensor(tensor: Any, name: str) -> Array:
                 f"{name} has no values in memory: its storage was freed, or it is being traced. "
                 "Update the metric while the tensor holds its values."
             )
-    tensor = tensor.resolve_neg().cpu()
+    tensor = tensor.resolve_neg()
     if str(tensor.dtype).startswith("torch.float8"):
         tensor = tensor.float()
+    if str(tensor.dtype) not in _TORCH_TYPES:
+        raise TypeError(f"{name} has dtype {tensor.dtype}. Convert it to a real float, integer or bool dtype.")
+    return tensor
+
+
+def _view_tensor(tensor: Any) -> Array:
     dtype = str(tensor.dtype)
-    if dtype not in _TORCH_TYPES:
-        raise TypeError(f"{name} has dtype {dtype}. Convert it to a real float, integer or bool dtype.")
     typestr = _TORCH_TYPES[dtype]
     array = np.asarray(_Memory(tensor, typestr)) if tensor.numel() else np.empty(tuple(tensor.shape), typestr)
     return array.view(BFLOAT16) if dtype == "torch.bfloat16" else array

@@ -91,9 +91,13 @@ def soft_targets(target: Array, step: Pass) -> Array:
     mass = values.sum(axis=1)
     bad = np.flatnonzero(~((values >= 0).all(axis=1) & (np.abs(mass - 1) <= step.mass_slack)))
     if bad.size:
-        raise ValueError(
-            f"One-hot or soft targets must be probabilities that sum to 1, but a row of target sums to "
-            f"{mass[bad[0]]:.6g} and has {values[bad[0]].min():.6g} as its least. Normalise it, or use "
-            "task='multilabel' for several labels a row; predicted labels must be integers."
-        )
+        row = bad[0]
+        raise ValueError(why_not_soft(f"sums to {mass[row]:.6g} and has {values[row].min():.6g} as its least"))
     return values
+
+
+def why_not_soft(what_a_row_does: str) -> str:
+    return (
+        f"One-hot or soft targets must be probabilities that sum to 1, but a row of target {what_a_row_does}. "
+        "Normalise it, or use task='multilabel' for several labels a row; predicted labels must be integers."
+    )

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import importlib.util
 import operator
 import os
+import sys
 import warnings
 
 try:
@@ -21,6 +23,11 @@ __all__ = ["HAS_EXTENSION", "core"]
 
 def backends() -> list[str]:
     """The back ends that this installation has, slowest first."""
+    has_triton = all(importlib.util.find_spec(module) for module in ("torch", "triton"))
+    return _host_backends() + ["triton"] * has_triton
+
+
+def _host_backends() -> list[str]:
     return ["reference", "cpu"] if HAS_EXTENSION else ["reference"]
 
 
@@ -30,14 +37,25 @@ def instruction_sets() -> list[str]:
 
 
 def backend() -> str:
-    """The back end that a metric made now will use."""
+    """The back end that a metric made now will use for arrays on the host."""
     if not HAS_EXTENSION and os.environ.get("HOTLOOP_BACKEND") != "reference":
         warnings.warn(
             f"hotloop's C++ core did not load ({EXTENSION_ERROR}), so metrics run on the slow NumPy back end. "
             "Reinstall hotloop, or set HOTLOOP_BACKEND=reference to silence this.",
             stacklevel=2,
         )
-    return _choose("HOTLOOP_BACKEND", backends())
+    return forced_backend() or _host_backends()[-1]
+
+
+def forced_backend() -> str | None:
+    """The back end that a metric made now will use wherever the arrays lie, if any."""
+    choice = os.environ.get("HOTLOOP_BACKEND")
+    return choice if choice in _host_backends() else _choose("HOTLOOP_BACKEND", backends()) if choice else None
+
+
+def interprets_triton() -> bool:
+    """Whether TRITON_INTERPRET was set when Triton was imported."""
+    return type(sys.modules["triton.language"].sum).__name__ == "InterpretedFunction"
 
 
 def instruction_set() -> str:

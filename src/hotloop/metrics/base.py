@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import sys
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 from hotloop.backends.request import Request, Statistic
+from hotloop.caller import warn
 from hotloop.metrics.eager import eager
 from hotloop.states import storage
-from hotloop.states.accumulator import Accumulator, KernelAccumulator, add_to_all, replace_all, states_of
+from hotloop.states.accumulator import Accumulator, KernelAccumulator, add_to_all, forget_faults, replace_all, states_of
 from hotloop.states.state import State
 
 Value = TypeVar("Value", covariant=True)
@@ -32,7 +31,10 @@ class Stream(ABC, Generic[Value]):
         return self._feed.accumulators
 
     def update(self, preds: Any, target: Any = None, *, weight: Any = None) -> None:
-        """Add a batch. Bad input raises ValueError or TypeError, and adds nothing."""
+        """Add a batch. Bad input raises ValueError or TypeError, and adds nothing.
+
+        On a GPU this does not wait, so a bad value is raised by `compute`.
+        """
         if self._try_add(preds, target, weight):
             self._convert_and_add(preds, target, weight)
 
@@ -54,6 +56,11 @@ class Stream(ABC, Generic[Value]):
     def reset(self) -> None:
         """Forget every batch."""
         replace_all(self._accumulators, [accumulator.empty for accumulator in self._accumulators])
+
+    @eager
+    def forget_bad_batches(self) -> None:
+        """Stop raising for the batches with bad values that a GPU has left out. The others stay."""
+        forget_faults(self._accumulators)
 
     @eager
     def merge(self: Self, other: Self) -> Self:
@@ -95,20 +102,13 @@ class Stream(ABC, Generic[Value]):
     def _report(self, states: Sequence[State]) -> Value:
         if nan_rows := max(getattr(state, "nan_rows", 0) for state in states):
             rows = "row" if nan_rows == 1 else "rows"
-            _warn(f"{nan_rows} {rows} of preds held NaN. That counts as wrong, and makes an area under a curve NaN.")
+            message = f"{nan_rows} {rows} of preds held NaN. That counts as wrong, and makes an area under a curve NaN."
+            warn(message, RuntimeWarning)
         return self._value(states)
 
     def _own_attributes(self) -> dict[str, Any]:
         """All but the native objects, which are made anew after unpickling."""
         return {name: value for name, value in vars(self).items() if name not in ("_feed", "_try_add")}
-
-
-def _warn(message: str) -> None:
-    """Points at the first caller outside hotloop and torch's wrappers."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("hotloop.", "torch._dynamo.")):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, RuntimeWarning, stacklevel=level)
 
 
 class Metric(Stream[Value]):

@@ -12,7 +12,7 @@ import numpy as np
 from hotloop.backends import runtime
 from hotloop.backends.request import Request
 from hotloop.states.kinds import kind_of
-from hotloop.states.state import State
+from hotloop.states.state import State, merge_all
 
 # Native updates take no lock: they change a tally in one step, under the GIL.
 lock = threading.RLock()
@@ -27,9 +27,13 @@ os.register_at_fork(after_in_child=_renew_lock)  # its holder may not exist in t
 
 
 class Accumulator:
-    """The state is `base`, which Python replaces, merged with `tally`, which the C++ core adds to."""
+    """The state is `base`, which Python replaces, merged with `tally`, which the C++ core adds to, and `on_devices`."""
 
+    request: Request
     tally: Any = None
+    on_devices: Any = None  # a states.device.tallies.OnDevices, from the first batch on a GPU
+    device_width = 0  # that of the batches there
+    most_batches: int | None = None  # for a window
 
     def __init__(self, empty: State, has_no_target: bool) -> None:
         self.empty = empty
@@ -45,6 +49,10 @@ class Accumulator:
     def check_width(self, width: int) -> None:
         """Raises if rows of this many labels or outputs do not go with those seen so far."""
 
+    def absorb(self, batches: Sequence[State]) -> None:
+        """Takes single batches that waited on a device, oldest first."""
+        self.base = self.base.merged(merge_all(batches))
+
 
 class KernelAccumulator(Accumulator):
     """For a statistic that the back ends add up."""
@@ -58,7 +66,7 @@ class KernelAccumulator(Accumulator):
             self.tally = runtime.core.Tally(statistic, request.k, request.bins or 0, from_logits, request.by_output)
 
     def check_width(self, width: int) -> None:
-        known = self.base.width if self.tally is None else self.tally.width
+        known = (self.base.width if self.tally is None else self.tally.width) or self.device_width
         if width and known and width != known:
             noun = "outputs" if self.request.statistic.is_regression else "labels or scores"
             pool = " To pool all values, pass average='micro'." if self.request.statistic.is_regression else ""
@@ -79,17 +87,55 @@ def tallies_of(accumulators: Sequence[Accumulator]) -> list[Any]:
 def states_of(accumulators: Sequence[Accumulator]) -> list[State]:
     """As of one moment, so that a batch is in all of them or in none."""
     with lock:
+        on_devices = _from_devices(accumulators, raises=True)
         tallies = tallies_of(accumulators)
         reports = iter(runtime.core.snapshots(tallies) if tallies else ())
-        return [
+        states = [
             each.base if each.tally is None else each.base.merged(each.state_from(next(reports)))
             for each in accumulators
         ]
+        for place, parts in enumerate(on_devices):
+            for part in parts:
+                fix_widths([(accumulators[place], part.width)])  # a replayed graph adds batches unseen
+                states[place] = states[place].merged(part)
+        return states
+
+
+def _from_devices(accumulators: Sequence[Accumulator], raises: bool) -> list[list[State]]:
+    for each in accumulators:
+        if each.on_devices is not None:
+            return each.on_devices.collect(accumulators, raises)  # type: ignore[no-any-return]
+    return []
+
+
+def settle_windows(accumulators: Sequence[Accumulator]) -> None:
+    """Brings their batches to the host, so that what comes next takes its place behind them."""
+    waiting = [each for each in accumulators if each.most_batches and each.on_devices and each.on_devices.batches]
+    _from_devices(waiting, raises=False)
+
+
+def fix_widths(widths: Sequence[tuple[Accumulator, int]]) -> None:
+    """For a batch on a device. Fixes all, or raises."""
+    for accumulator, width in widths:
+        accumulator.check_width(width)
+    for accumulator, width in widths:
+        if width:
+            accumulator.device_width = width
+            if accumulator.tally is not None:
+                accumulator.tally.width = width
+
+
+def forget_faults(accumulators: Sequence[Accumulator]) -> None:
+    with lock:
+        for each in accumulators:
+            if each.on_devices is not None:
+                each.on_devices.forget_faults()
 
 
 def add_to_all(accumulators: Sequence[Accumulator], states: Sequence[State]) -> None:
     """Adds to every accumulator, or to none."""
     with lock:
+        settle_windows(accumulators)
         for accumulator, state in zip(accumulators, states, strict=True):
             accumulator.check_width(state.width)
         merged = [accumulator.base.merged(state) for accumulator, state in zip(accumulators, states, strict=True)]
@@ -102,6 +148,8 @@ def add_to_all(accumulators: Sequence[Accumulator], states: Sequence[State]) -> 
 def replace_all(accumulators: Sequence[Accumulator], states: Sequence[State]) -> None:
     with lock:
         for accumulator, state in zip(accumulators, states, strict=True):
-            accumulator.base = state
+            accumulator.base, accumulator.device_width = state, 0
+            if accumulator.on_devices is not None:
+                accumulator.on_devices.clear()
         if tallies := tallies_of(accumulators):
             runtime.core.clear(tallies, [each.base.width for each in accumulators if each.tally is not None])

@@ -9,6 +9,7 @@ from hotloop.backends.arrays import as_array
 from hotloop.backends.layout import Batch, Values
 from hotloop.backends.plan import Pass, plan
 from hotloop.states.accumulator import Accumulator, KernelAccumulator, add_to_all, tallies_of
+from hotloop.states.device.route import DeviceRoute
 from hotloop.states.state import State
 
 # The outcomes of csrc/python/program.h. The third, a refusal, means bad input.
@@ -19,6 +20,7 @@ class Feed:
     def __init__(self, accumulators: Sequence[KernelAccumulator]) -> None:
         self.accumulators = accumulators
         self.has_no_target = any(accumulator.has_no_target for accumulator in accumulators)
+        self.device = DeviceRoute(accumulators)
         self.program = None
         # The whole of a usual update. Returns ADDED, or else has changed nothing and `add` must be called.
         self.try_add: Callable[[object, object, object], int] = lambda preds, target, weight: UNPLANNED
@@ -33,6 +35,9 @@ class Feed:
             _, states = self._add_natively(preds, preds if target is None else target, weight, report)
             if states:
                 return states
+        on_device = self.device.add(preds, target, weight, report)
+        if on_device is not None:
+            return on_device
         batch = batch_of(preds, target, weight, self.has_no_target)
         if is_empty(batch):
             return [accumulator.empty for accumulator in self.accumulators]

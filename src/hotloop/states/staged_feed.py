@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 
 from hotloop.backends.layout import Batch
 from hotloop.states import accumulator
-from hotloop.states.accumulator import Accumulator, KernelAccumulator, replace_all
+from hotloop.states.accumulator import Accumulator, KernelAccumulator, replace_all, settle_windows
+from hotloop.states.device.route import DeviceRoute
 from hotloop.states.feed import UNPLANNED, Feed, batch_of, is_empty
 from hotloop.states.named_sums import NamedSums
 from hotloop.states.recent import Recent
@@ -25,10 +27,18 @@ class WindowAccumulator(Accumulator):
     def __init__(self, source: Accumulator, size: int) -> None:
         super().__init__(Recent(size, source.empty), source.has_no_target)
         self.source = source
+        self.most_batches = size
+        if isinstance(source, KernelAccumulator):
+            self.request = source.request
 
     def check_width(self, width: int) -> None:
         replace_all([self.source], [self.base.model])
+        self.source.device_width = self.device_width
         self.source.check_width(width)
+
+    def absorb(self, batches: Sequence[State]) -> None:
+        self.base = functools.reduce(Recent.pushed, batches, self.base)
+        self.device_width = 0  # the model has it now
 
 
 class StagedFeed:
@@ -38,6 +48,7 @@ class StagedFeed:
         sources = [each.source if isinstance(each, WindowAccumulator) else each for each in accumulators]
         self.customs = [each for each in sources if isinstance(each, CustomAccumulator)]
         self.kernels = Feed([each for each in sources if isinstance(each, KernelAccumulator)])
+        self.device = DeviceRoute(accumulators)
 
     @staticmethod
     def try_add(preds: object, target: object, weight: object) -> int:
@@ -46,9 +57,13 @@ class StagedFeed:
     def add(self, preds: object, target: object, weight: object, report: bool) -> list[State]:
         own: dict[Accumulator, State] = {}
         if self.customs:
-            batch = batch_of(preds, target, weight, has_no_target=False)
+            self.device.warn_of_custom_metric(preds, target, weight)
+            preds, target, weight = batch = batch_of(preds, target, weight, has_no_target=False)
             own = {each: each.empty if is_empty(batch) else each.measure(batch) for each in self.customs}
+        elif not report and self.device.add(preds, target, weight, report) is not None:
+            return []
         with accumulator.lock:
+            settle_windows(self.windows)
             replace_all([window.source for window in self.windows], [window.base.model for window in self.windows])
             totals = [each.base.merged(own[each]) for each in self.customs]
             # The last step that can fail.

@@ -1,0 +1,33 @@
+"""The error for bad values that a kernel has counted."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from hotloop.backends import checks
+from hotloop.backends.dtypes import Array
+from hotloop.backends.plan import Pass
+from hotloop.backends.triton.recipe import Recipe
+from hotloop.backends.triton.variant import Fault, Header
+
+
+def explanation(header: Array, passes: Sequence[Pass], recipes: Sequence[Recipe]) -> str:
+    """What the host would have said of the value that the header holds."""
+    place, fault = int(header[Header.FAULT_PASS]), Fault(int(header[Header.FAULT]))
+    step, recipe, value = passes[place], recipes[place], header[[Header.FAULT_VALUE]]
+    if fault in (Fault.SOFT_SUM, Fault.SOFT_NEGATIVE):
+        return checks.why_not_soft(f"{'sums to' if fault == Fault.SOFT_SUM else 'holds'} {value[0]:.6g}")
+    try:
+        if fault == Fault.TARGET:
+            checks.target_labels(value, step._replace(ignore_index=None))
+        elif fault == Fault.PREDICTED_LABEL:
+            checks.predicted_labels(value, np.ones(1, bool), step)
+        elif fault == Fault.PROBABILITY:
+            checks.probabilities(value, recipe.low, recipe.high, step)
+        else:
+            checks.weights(value)
+    except ValueError as error:
+        return str(error)
+    raise AssertionError(f"the kernels refused {value[0]} as a {fault.name}, and the reference takes it")

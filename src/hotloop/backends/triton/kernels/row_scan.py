@@ -1,0 +1,274 @@
+"""The row scan: a sweep along each row's class scores finds the label's rank, the argmax and the softmax's sum."""
+
+from __future__ import annotations
+
+import triton
+import triton.language as tl
+
+from hotloop.backends.triton.kernels import access, kept, tables, terms
+from hotloop.backends.triton.kernels.access import INF, NAN_RANK
+from hotloop.backends.triton.variant import Fault
+
+_BAD_SOFT_SUM = tl.constexpr(int(Fault.SOFT_SUM))
+_BAD_SOFT_NEGATIVE = tl.constexpr(int(Fault.SOFT_NEGATIVE))
+_LOWEST_32 = tl.constexpr(-3.4028234663852886e38)
+_LOWEST_64 = tl.constexpr(-1.7976931348623157e308)
+
+
+@triton.jit
+def class_scores(
+    addresses: tl.tuple, extent: tl.tuple, rows: tl.tuple, staged: tl.tuple, notes: tl.tuple, SCAN: tl.constexpr
+) -> tl.tuple:
+    RECIPE: tl.constexpr = SCAN.recipe
+    TILING: tl.constexpr = SCAN.tiling
+    scores = access.starts(addresses[0], extent.strides[0], extent.sizes, rows, TILING.preds)
+    targets = access.starts(addresses[1], extent.strides[1], extent.sizes, rows, TILING.target)
+    if RECIPE.reading == "soft_targets":
+        named, soft_mass, notes = _heaviest_targets(targets, extent, rows[3], notes, SCAN)
+    else:
+        named = access.read(targets, rows[3], TILING.target)
+    label, notes = access.target_labels(named, rows[3], extent.columns, notes, RECIPE)
+    weight, notes = access.row_weights(addresses, extent, rows, notes, TILING)
+    counts = label >= 0
+    weight = tl.where(counts, weight, 0.0)
+    own = access.read(scores + label.to(tl.int64) * extent.strides[0][0].to(tl.int64), counts, TILING.preds)
+
+    found = _nothing_found(own)
+    if RECIPE.needs_whole_row:
+        found, notes = _sweep(
+            (scores, targets, addresses[3]), extent, rows, (label, own, weight), found, staged, notes, SCAN
+        )
+    rank, top, argmax, softmax, squared_error, soft_losses = found
+    has_nan = rank == NAN_RANK
+    shift, others, other_squares = softmax
+
+    own_power = tl.exp(own.to(tl.float64) - shift.to(tl.float64))
+    mass = tl.where(has_nan, float("nan"), others + own_power)
+    if RECIPE.needs_logit_bins:
+        _bin_softmax(scores, extent, (label, own, weight), shift, mass, staged, SCAN)
+    lacks_softmax = ~(mass > 0)  # for a NaN, an infinity, or a row that is all masked
+    if RECIPE.needs_probability_loss and RECIPE.reading != "soft_targets":
+        notes = access.checked_probabilities(own, counts, notes, RECIPE)
+
+    copy = tl.arange(0, TILING.rows) + tl.program_id(0) * TILING.rows
+    for i in tl.static_range(len(RECIPE.tables)):
+        if RECIPE.tables[i].name == "calibration":
+            if RECIPE.tables[i].from_logits:
+                confidence = tl.where(lacks_softmax, float("nan"), 1 / mass)
+            else:
+                notes = access.checked_probabilities(top, counts & ~has_nan, notes, RECIPE)
+                confidence = tl.where(has_nan, float("nan"), access.clipped(top, 0))
+            tables.add_calibration(staged[i], copy, confidence, rank == 0, weight, RECIPE.tables[i])
+        elif RECIPE.tables[i].name != "score_bins":
+            tables.add_predictions(staged[i], copy, label, tl.where(has_nan, -1, argmax), weight, RECIPE.tables[i])
+    if RECIPE.keeps_rows:
+        values = extent.rows.to(tl.int64) * extent.columns.to(tl.int64)
+        kept.keep_one(addresses[3], values, rows, label)
+        if RECIPE.has_weights:
+            kept.keep_one(addresses[3], values + extent.rows.to(tl.int64), rows, weight)
+
+    sums = ()
+    for i in tl.static_range(len(RECIPE.terms)):
+        if RECIPE.terms[i].name == "logit_loss":
+            loss = _logit_loss(own, own_power, shift, others, mass)
+            if RECIPE.reading == "soft_targets":
+                loss = loss * soft_mass + soft_losses[0]
+            sums += (terms.total(loss, weight),)
+        elif RECIPE.terms[i].name == "probability_loss":
+            loss = soft_losses[1] if RECIPE.reading == "soft_targets" else _probability_loss(own, RECIPE)
+            sums += (terms.total(loss, weight),)
+        elif RECIPE.terms[i].name == "brier":
+            error = (other_squares + others * others) / (mass * mass) if RECIPE.terms[i].from_logits else squared_error
+            # With two classes, scikit-learn gives the value of the binary form.
+            sums += (terms.total(error * (0.5 if RECIPE.two_classes else 1.0), weight),)
+        elif RECIPE.terms[i].name == "nan_chances":
+            sums += (terms.count((lacks_softmax if RECIPE.terms[i].from_logits else has_nan) & (weight > 0)),)
+        else:
+            sums += (terms.of_ranks(label, rank, weight, RECIPE.terms[i], RECIPE),)
+    return sums, notes
+
+
+@triton.jit
+def _nothing_found(own: tl.tensor) -> tl.tuple:
+    index, zero = tl.full(own.shape, 0, tl.int32), tl.full(own.shape, 0, tl.float64)
+    shift = tl.full(own.shape, _LOWEST_64 if own.dtype == tl.float64 else _LOWEST_32, own.dtype)
+    return index, tl.full(own.shape, -INF, own.dtype), index, (shift, zero, zero), zero, (zero, zero)
+
+
+@triton.jit
+def _sweep(
+    pointers: tl.tuple, extent: tl.tuple, rows: tl.tuple, row: tl.tuple, found: tl.tuple, staged: tl.tuple,
+    notes: tl.tuple, SCAN: tl.constexpr,
+) -> tl.tuple:  # fmt: skip
+    RECIPE: tl.constexpr = SCAN.recipe
+    TILING: tl.constexpr = SCAN.tiling
+    scores, targets, kept_address = pointers
+    label, own, weight = row
+    rank, top, argmax, softmax, squared_error, soft_losses = found
+    has_nan = rank != 0
+    classes = access.multiple(extent.columns, TILING.columns_multiple).to(tl.int32)
+    lead = _lead(scores, TILING)
+    for step in range((classes.to(tl.int64) + lead + TILING.columns - 1) // TILING.columns):
+        first = (step * TILING.columns - lead).to(tl.int32)
+        column = first + tl.arange(0, TILING.columns)
+        x, inside = _chunk(scores, first, classes, label >= 0, extent.strides[0], TILING)
+        is_own = column[None, :] == label[:, None]
+
+        marks = tl.where(x != x, 1 << 16, 0)  # NaNs and winners share one reduction
+        if RECIPE.needs_rank:
+            beats = (x > own[:, None]) | ((x == own[:, None]) & (column[None, :] < label[:, None]))
+            marks = tl.where(inside & beats, 1, marks)
+        marked = tl.sum(marks, 1)
+        rank += marked & 0xFFFF
+        has_nan |= marked > 0xFFFF
+
+        if RECIPE.needs_top:
+            numbers = tl.where(inside & (x == x), x, -INF)
+            highest = tl.max(numbers, 1)
+            if RECIPE.needs_argmax:
+                place = tl.min(tl.where(numbers == highest[:, None], column[None, :], NAN_RANK), 1)
+                argmax = tl.where(highest > top, place, argmax)
+            top = tl.maximum(top, highest)
+            if RECIPE.needs_mass:
+                softmax = _with_powers(softmax, tl.where(is_own, -INF, numbers), highest, RECIPE)
+        if RECIPE.needs_probabilities:
+            notes = access.checked_probabilities(x, inside, notes, RECIPE)
+            chance = access.clipped(x, 0)
+            miss = chance - is_own.to(tl.float64)
+            squared_error += tl.sum(tl.where(inside, miss * miss, 0.0), 1)
+            _bin_chances(chance, column, is_own, tl.where(inside, weight[:, None], 0.0), staged, RECIPE, False)
+        if RECIPE.reading == "soft_targets" and (RECIPE.needs_logit_loss or RECIPE.needs_probability_loss):
+            share = access.read(access.across(targets, column, extent.strides[1], TILING.target), inside, TILING.target)
+            soft_losses, notes = _with_soft_losses(soft_losses, x, share.to(tl.float64), own, notes, RECIPE)
+        if RECIPE.keeps_rows:
+            kept.keep(kept_address, 0, extent.columns.to(tl.int64), rows, column, x)
+    return (tl.where(has_nan, NAN_RANK, rank), top, argmax, softmax, squared_error, soft_losses), notes
+
+
+@triton.jit
+def _lead(scores: tl.tensor, TILING: tl.constexpr) -> tl.tensor:
+    """How many values lie between a vector boundary and the row's start."""
+    lead = tl.full([], 0, tl.int64)
+    if TILING.shifts_start:
+        lead = tl.sum(scores.to(tl.int64), 0) % 16 // TILING.preds.size
+    return lead
+
+
+@triton.jit
+def _chunk(
+    scores: tl.tensor, first: tl.tensor, classes: tl.tensor, counts: tl.tensor, strides: tl.tuple, TILING: tl.constexpr
+) -> tl.tuple:
+    """The scores from column `first` on, and which of them exist and count. The others are 0."""
+    column = first + tl.arange(0, TILING.columns)
+    if TILING.shifts_start:
+        inside = counts[:, None] & ((column >= 0) & (column < classes))[None, :]
+        start = tl.multiple_of(scores + first, 16)
+        pointers = start[:, None] + tl.arange(0, TILING.columns)[None, :]
+        if (first >= 0) & (first <= classes - TILING.columns):
+            x = access.read(pointers, counts[:, None], TILING.preds)  # in whole vectors
+        else:
+            x = access.read(pointers, inside, TILING.preds)
+    else:
+        inside = counts[:, None] & (column < classes)[None, :]
+        x = access.read(access.across(scores, column, strides, TILING.preds), inside, TILING.preds)
+    return x, inside
+
+
+@triton.jit
+def _with_powers(softmax: tl.tuple, others: tl.tensor, highest: tl.tensor, RECIPE: tl.constexpr) -> tl.tuple:
+    """Adds exp(score - shift) over the classes other than the label's, so that a small loss keeps its digits."""
+    shift, mass, squares = softmax
+    if RECIPE.needs_softmax or shift.dtype == tl.float64:
+        new_shift = tl.maximum(shift, highest)
+        scale = tl.exp(shift.to(tl.float64) - new_shift.to(tl.float64))
+        powers = tl.exp(others.to(tl.float64) - new_shift.to(tl.float64)[:, None])
+        squares = squares * scale * scale + tl.sum(powers * powers, 1)
+    else:
+        # A float32 scale is inexact. So the shift moves only by steps that make the old sum matter less.
+        new_shift = tl.where(highest > shift + 1, highest, shift)
+        scale = tl.exp(shift - new_shift).to(tl.float64)
+        powers = tl.exp2((others - new_shift[:, None]) * 1.4426950408889634)
+    return new_shift, mass * scale + tl.sum(powers, 1).to(tl.float64), squares
+
+
+@triton.jit
+def _logit_loss(
+    own: tl.tensor, own_power: tl.tensor, shift: tl.tensor, others: tl.tensor, mass: tl.tensor
+) -> tl.tensor:
+    leads = own_power > others
+    log = access.log1p(tl.where(leads, others / own_power, mass - 1))
+    loss = tl.where(leads, log, log + (shift.to(tl.float64) - own.to(tl.float64)))
+    return tl.where(mass > 0, loss, float("nan"))
+
+
+@triton.jit
+def _probability_loss(chance: tl.tensor, RECIPE: tl.constexpr) -> tl.tensor:
+    return -tl.log(access.clipped(chance, RECIPE.floor) + access.exactly(RECIPE.offset))
+
+
+@triton.jit
+def _bin_softmax(
+    scores: tl.tensor, extent: tl.tuple, row: tl.tuple, shift: tl.tensor, mass: tl.tensor, staged: tl.tuple,
+    SCAN: tl.constexpr,
+) -> None:  # fmt: skip
+    """A second sweep, since a probability needs its row's sum."""
+    TILING: tl.constexpr = SCAN.tiling
+    label, weight = row[0], row[2]
+    classes = access.multiple(extent.columns, TILING.columns_multiple).to(tl.int32)
+    for first in range(0, classes, TILING.columns):
+        column = first + tl.arange(0, TILING.columns)
+        inside = (label >= 0)[:, None] & (column < classes)[None, :]
+        x = access.read(access.across(scores, column, extent.strides[0], TILING.preds), inside, TILING.preds)
+        chance = tl.exp(x.to(tl.float64) - shift.to(tl.float64)[:, None]) / mass[:, None]
+        is_own = column[None, :] == label[:, None]
+        each = tl.where(inside, weight[:, None], 0.0)
+        _bin_chances(tl.where(inside, chance, 0.0), column, is_own, each, staged, SCAN.recipe, True)
+
+
+@triton.jit
+def _bin_chances(
+    chance: tl.tensor, column: tl.tensor, is_own: tl.tensor, weight: tl.tensor, staged: tl.tuple, RECIPE: tl.constexpr,
+    FROM_LOGITS: tl.constexpr,
+) -> None:  # fmt: skip
+    copy = tl.arange(0, chance.shape[0])[:, None] + tl.program_id(0)
+    for i in tl.static_range(len(RECIPE.tables)):
+        if RECIPE.tables[i].name == "score_bins" and RECIPE.tables[i].from_logits == FROM_LOGITS:
+            tables.add_score_bins(staged[i], column[None, :], copy, chance, is_own, weight, RECIPE.tables[i])
+
+
+@triton.jit
+def _heaviest_targets(
+    targets: tl.tensor, extent: tl.tuple, exists: tl.tensor, notes: tl.tuple, SCAN: tl.constexpr
+) -> tl.tuple:
+    """The argmax and the sum of each row of soft targets."""
+    TILING: tl.constexpr = SCAN.tiling
+    classes = access.multiple(extent.columns, TILING.columns_multiple).to(tl.int32)
+    mass, top = tl.full(exists.shape, 0, tl.float64), tl.full(exists.shape, 0, tl.float64)
+    argmax = tl.full(exists.shape, 0, tl.int32)
+    for first in range(0, classes, TILING.columns):
+        column = first + tl.arange(0, TILING.columns)
+        inside = exists[:, None] & (column < classes)[None, :]
+        pointers = access.across(targets, column, extent.strides[1], TILING.target)
+        share = access.read(pointers, inside, TILING.target).to(tl.float64)
+        notes = access.noted(notes, share < 0, share, _BAD_SOFT_NEGATIVE)
+        mass += tl.sum(share, 1)
+        highest = tl.max(tl.where(share > 0, share, 0.0), 1)
+        place = tl.min(tl.where(share == highest[:, None], column[None, :], NAN_RANK), 1)
+        argmax, top = tl.where(highest > top, place, argmax), tl.maximum(top, highest)
+    near_one = tl.abs(mass - 1) <= access.exactly(SCAN.recipe.mass_slack)
+    return argmax, mass, access.noted(notes, exists & ~near_one, mass, _BAD_SOFT_SUM)
+
+
+@triton.jit
+def _with_soft_losses(
+    losses: tl.tuple, x: tl.tensor, share: tl.tensor, own: tl.tensor, notes: tl.tuple, RECIPE: tl.constexpr
+) -> tl.tuple:
+    """On logits: what the soft loss has beyond the argmax's. On probabilities: the whole loss."""
+    beyond, whole = losses
+    if RECIPE.needs_logit_loss:
+        anchor = tl.where(own > -INF, own, 0.0).to(tl.float64)
+        beyond += tl.sum(tl.where(share > 0, share * (anchor[:, None] - x.to(tl.float64)), 0.0), 1)
+    if RECIPE.needs_probability_loss:
+        notes = access.checked_probabilities(x, share > 0, notes, RECIPE)
+        whole += tl.sum(tl.where(share > 0, share * _probability_loss(x, RECIPE), 0.0), 1)
+    return (beyond, whole), notes

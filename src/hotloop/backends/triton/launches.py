@@ -1,0 +1,97 @@
+"""The two launches for batches of one shape, with all arguments worked out but the addresses."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from hotloop.backends.plan import Pass
+from hotloop.backends.triton import tiling
+from hotloop.backends.triton.devices import Buffer, Device
+from hotloop.backends.triton.kernels.commit import commit
+from hotloop.backends.triton.kernels.scan import scan
+from hotloop.backends.triton.recipe import Recipe
+from hotloop.backends.triton.tiling import Extent, View
+from hotloop.backends.triton.variant import NOTES, Job, Scan, Scans, commit_of, table_starts
+
+_RESIDENT_PARTIALS = 2**13  # a larger batch allocates its own, which its time hides
+
+
+class Scratch:
+    """What passes from the first launch to the second. The staged tables are 0 between two updates."""
+
+    def __init__(self, device: Device, recipes: list[Recipe]) -> None:
+        self.buffer = Buffer(device, _RESIDENT_PARTIALS + table_starts(recipes)[1], zeroed=True)
+        self.staging = self.buffer.address + 8 * _RESIDENT_PARTIALS
+        self.is_dirty = False
+
+
+class _Sums(NamedTuple):
+    """Where `commit` finds a pass's partial sums."""
+
+    groups: int
+    columns: int
+    sums_start: int
+    hot_cells: int
+
+
+class Launches:
+    def __init__(
+        self, device: Device, views: list[View], passes: list[Pass], recipes: list[Recipe], overwrites: tuple[bool, ...]
+    ) -> None:
+        self.device = device
+        tiled = [
+            tiling.tile(views, step, recipe, device.scan_programs) for step, recipe in zip(passes, recipes, strict=True)
+        ]
+        scans = Scans(tuple(map(Scan, recipes, (each for each, _ in tiled), table_starts(recipes)[0])))
+        work = max(
+            extent.groups * math.ceil(recipe.columns / each.columns)
+            for recipe, (each, extent) in zip(recipes, tiled, strict=True)
+        )
+        programs = min(work, device.scan_programs)
+
+        self.partials = NOTES * programs * len(passes)
+        self.extents: list[Extent] = []
+        sums = []
+        for recipe, (_, extent) in zip(recipes, tiled, strict=True):
+            self.extents.append(extent._replace(sums_start=self.partials))
+            sums.append(_Sums(extent.groups, recipe.columns, self.partials, extent.hot_cells))
+            self.partials += extent.groups * recipe.slots * recipe.columns
+
+        jobs = commit_of(recipes, overwrites, device.commit_tile, device.commit_programs)
+        blocks = min(max(_blocks(job, sums[job.scan]) for job in jobs.jobs), device.commit_programs)
+        self._scan_tail, self._commit_tail = (tuple(self.extents), scans), (programs, tuple(sums), jobs)
+        members, kept = (0,) * len(overwrites), (0,) * len(passes)
+        self._scan = device.launcher(scan, (programs, len(passes), 1), ((0, 0, 0), kept, 0, 0, *self._scan_tail))
+        self._commit = device.launcher(
+            commit, (blocks, len(jobs.jobs) + 1, 1), (members, members, 0, 0, *self._commit_tail)
+        )
+
+    def run(
+        self,
+        inputs: tuple[int, int, int],
+        kept: tuple[int, ...],
+        tallies: tuple[int, ...],
+        ledgers: tuple[int, ...],
+        scratch: Scratch,
+        stream: int,
+    ) -> None:
+        """All are addresses. The caller lets one thread in at a time."""
+        partials = scratch.buffer
+        if partials.stream != stream:
+            partials.claimed()
+        if scratch.is_dirty:  # an interrupt came between the two launches
+            partials.tensor.zero_()
+        if self.partials > _RESIDENT_PARTIALS:
+            partials = Buffer(self.device, self.partials, zeroed=False)
+        scratch.is_dirty = True
+        with self.device.selected():
+            self._scan(inputs, kept, partials.address, scratch.staging, *self._scan_tail, stream=stream)
+            self._commit(tallies, ledgers, partials.address, scratch.staging, *self._commit_tail, stream=stream)
+        scratch.is_dirty = False
+
+
+def _blocks(job: Job, sums: _Sums) -> int:
+    if job.table is None:
+        return math.ceil(sums.columns / job.block)
+    return math.ceil(max(job.table.cells, min(sums.hot_cells, job.table.cells) * job.table.copies) / job.block)
