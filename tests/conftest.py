@@ -1,15 +1,23 @@
+import os
+
 import pytest
+from routes import GPU, HOST_ROUTES, hurry_the_interpreter
 
 import hotloop as hl
-from hotloop.backends import runtime
 from hotloop.states.feed import Feed
 
+if not GPU:
+    os.environ.setdefault("TRITON_INTERPRET", "1")  # Triton reads it when it is imported
 
-@pytest.fixture(params=["reference", *runtime.instruction_sets()])
+
+@pytest.fixture(params=HOST_ROUTES)
 def route(request, monkeypatch):
-    """Runs a test on the reference back end and on each instruction set that the CPU has."""
+    """Runs a test on the reference back end and on each instruction set that the CPU has; on request, on Triton."""
     if request.param == "reference":
         monkeypatch.setenv("HOTLOOP_BACKEND", "reference")
+        return request.param
+    if request.param == "triton":
+        request.getfixturevalue("triton")
         return request.param
     monkeypatch.setenv("HOTLOOP_BACKEND", "cpu")
     monkeypatch.setenv("HOTLOOP_ISA", request.param)
@@ -21,6 +29,17 @@ def route(request, monkeypatch):
 
     monkeypatch.setattr(Feed, "_add_by_reference", only_to_explain_a_refusal)
     return request.param
+
+
+@pytest.fixture
+def triton(monkeypatch):
+    """Sends every batch to the Triton kernels: on the GPU if there is one, and else in the interpreter."""
+    pytest.importorskip("torch")
+    pytest.importorskip("triton")
+    monkeypatch.setenv("HOTLOOP_BACKEND", "triton")
+    monkeypatch.setattr("hotloop.backends.triton.tiling.SMALL_BATCH", 256)  # so that tests reach the large variants
+    hurry_the_interpreter(monkeypatch)
+    monkeypatch.setattr(Feed, "_add_by_reference", lambda *_: pytest.fail("a batch went to the host"))
 
 
 @pytest.fixture(autouse=True)

@@ -4,6 +4,7 @@ import copy
 
 import ml_dtypes
 import numpy as np
+from routes import on_device, on_triton
 
 import hotloop as hl
 
@@ -74,6 +75,8 @@ def streamed(rng, metric, preds, target, weight=None):
     for batch in map(slice, cuts, cuts[1:]):
         hl.set_num_threads(int(rng.integers(1, 5)))
         arrays = [None if array is None else restrided(rng, array[batch]) for array in (preds, target, weight)]
+        if on_triton():
+            arrays = [None if array is None else on_device(array) for array in arrays]
         part = pick(rng, parts)
         pick(rng, [part, part.update])(arrays[0], arrays[1], weight=arrays[2])
     return metric.merge(parts[1].merge(parts[2])).compute()

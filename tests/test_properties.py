@@ -6,6 +6,7 @@ import numpy as np
 import oracle
 import pytest
 import tables
+from routes import on_every_route, on_triton
 from scipy import special
 from sklearn import metrics as sk
 from streams import FLOATS, INTEGERS, label_dtype, pick, random_weight, streamed, wide
@@ -20,6 +21,7 @@ CLASSES += [1024, 1025, 2047, 2048, 2049, 2070, 4200, 32768, 50257]
 
 
 def row_shape(rng, most):
+    most = most // 16 if on_triton() else most
     rows = int(np.exp(rng.uniform(np.log(3), np.log(max(most, 4)))))
     inner = pick(rng, [(), (), (), (1,), (3,), (20,), (2, 5)])
     return (rows // int(np.prod(inner)) + 2, *inner) if np.prod(inner) < rows else (rows,)
@@ -58,7 +60,7 @@ def check(rng, table, preds, target, weight, float64):
         np.testing.assert_allclose(values[name], right, *((1e-10, 1e-14) if exact else (1e-6, 1e-6)), err_msg=name)
 
 
-@pytest.mark.parametrize("seed", range(5 * len(CLASSES)))
+@on_every_route(5 * len(CLASSES))
 def test_class_scores(seed):
     rng = np.random.default_rng(seed)
     classes, dtype = CLASSES[seed % len(CLASSES)], pick(rng, FLOATS)
@@ -86,7 +88,7 @@ def test_class_scores(seed):
     check(rng, table, np.moveaxis(preds, -1, axis), target, weight, dtype == np.float64)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@on_every_route(40)
 def test_predicted_labels(seed):
     rng = np.random.default_rng(seed)
     classes, rows = pick(rng, [2, 2, 3, 10, 300, 70_000]), row_shape(rng, 80_000)
@@ -103,7 +105,7 @@ def test_predicted_labels(seed):
     check(rng, table, preds.astype(pick(rng, [np.int32, np.int64])), target, weight, True)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@on_every_route(40)
 def test_binary_scores(seed):
     rng = np.random.default_rng(seed)
     rows, dtype, from_logits = row_shape(rng, 80_000), pick(rng, FLOATS), bool(rng.random() < 0.5)
@@ -124,7 +126,7 @@ def test_binary_scores(seed):
     check(rng, table, preds, target, weight, True)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@on_every_route(60)
 def test_multilabel(seed):
     rng = np.random.default_rng(seed)
     width = pick(rng, [2, 5, 23, 24, 100, 300])
@@ -147,7 +149,7 @@ def test_multilabel(seed):
     check(rng, table, np.moveaxis(preds, -1, axis), np.moveaxis(target, -1, axis), weight, True)
 
 
-@pytest.mark.parametrize("seed", range(24))
+@on_every_route(24)
 def test_one_hot_and_soft_targets(seed):
     rng = np.random.default_rng(seed)
     classes, dtype, from_logits = pick(rng, [2, 3, 10, 100, 257, 600]), pick(rng, FLOATS), bool(seed % 2)
@@ -168,7 +170,7 @@ def test_one_hot_and_soft_targets(seed):
     check(rng, table, np.moveaxis(preds, -1, axis), np.moveaxis(target, -1, axis), weight, dtype == np.float64)
 
 
-@pytest.mark.parametrize("seed", range(100))
+@on_every_route(100)
 def test_regression(seed):
     rng = np.random.default_rng(seed)
     inner = pick(rng, [(), (), (), (1,), (2,), (10,), (17,), (256,), (257,), (1100,), (17_000,), (3, 5)])
@@ -182,7 +184,7 @@ def test_regression(seed):
     check(rng, tables.of_pairs(wide(preds), wide(target), w), preds, target, weight, True)
 
 
-@pytest.mark.parametrize("seed", range(30))
+@on_every_route(30)
 def test_plain_values(seed):
     rng = np.random.default_rng(seed)
     shape = row_shape(rng, 300_000)

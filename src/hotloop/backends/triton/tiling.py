@@ -98,6 +98,9 @@ def tile(views: list[View], step: Pass, recipe: Recipe, most_programs: int) -> t
     ]
     preds = sources[0]
     tile_rows, tile_columns = _tile_shape(recipe, preds, columns)
+    if not is_small and rows < tile_rows and tile_columns > 1:  # few rows, and so long ones
+        tile_rows, tile_columns = power_of_two(rows), tile_rows * tile_columns // power_of_two(rows)
+        tile_columns = min(tile_columns, power_of_two(columns))
     within_inner = len(sizes) == 1 or (sizes[0] >= 2 * tile_rows and not is_small)
     tiles = math.ceil(sizes[0] / tile_rows) * (rows // sizes[0]) if within_inner else math.ceil(rows / tile_rows)
     groups = min(tiles, most_programs)
