@@ -146,6 +146,10 @@ class Recipe(Constant):
         return any(share.keeps_rows for share in self.shares)
 
     @property
+    def sums_down_columns(self) -> bool:
+        return self.reading in ("pairs", "multilabel")
+
+    @property
     def is_open(self) -> bool:
         return any(table.is_open for table in self.tables)
 

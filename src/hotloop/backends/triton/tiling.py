@@ -93,7 +93,7 @@ def tile(views: list[View], step: Pass, recipe: Recipe, most_programs: int) -> t
     rows, columns = math.prod(sizes), max(layout.columns, 1)
     is_small = rows * columns <= SMALL_BATCH
     sources = [
-        Source(view.dtype) if is_small else _source(view, steps, sizes[0], columns)
+        Source(view.dtype) if is_small else _source(view, steps, sizes[0], columns, recipe)
         for view, steps in zip(views, strides, strict=True)
     ]
     preds = sources[0]
@@ -149,12 +149,13 @@ def _merged_axes(views: list[View], layout: Layout) -> tuple[tuple[int, ...], tu
     return tuple(sizes or [1]), tuple(zip(strides_along(COLUMN), *(steps or [[0] * len(views)]), strict=True))
 
 
-def _source(view: View, strides: tuple[int, ...], inner: int, columns: int) -> Source:
+def _source(view: View, strides: tuple[int, ...], inner: int, columns: int, recipe: Recipe) -> Source:
     across, down, *outer = strides
     if across != 1 and down != 1:
         return Source(view.dtype)
     along, length, other = ("columns", columns, down) if across == 1 else ("rows", inner, across)
-    most = VECTOR_BYTES // Source(view.dtype).size if view.is_aligned else 1
+    widest = 4 if along == "columns" and recipe.sums_down_columns else VECTOR_BYTES  # then a thread keeps to its column
+    most = max(widest // Source(view.dtype).size, 1) if view.is_aligned else 1
     return Source(view.dtype, along, math.gcd(most, length, other, *outer))
 
 
@@ -162,16 +163,16 @@ def _tile_shape(recipe: Recipe, preds: Source, columns: int) -> tuple[int, int]:
     """For 128 threads, each of which holds up to 32 narrow values, or 8 that it works on in float64."""
     is_light = not (recipe.needs_softmax or recipe.needs_probabilities or recipe.keeps_rows or preds.size == 8)
     is_row_scan = recipe.reading == "class_scores"
-    values = 8192 // preds.size if is_row_scan and is_light else 1024
+    values = 8192 // preds.size if is_row_scan and is_light else 2048 if recipe.reading == "pairs" else 1024
     if is_row_scan and not recipe.needs_whole_row:
         return 128, 1
     if columns == 1:
-        return 1024, 1
+        return values, 1
     if preds.along == "rows":
         return 256, min(values // 256, 8, power_of_two(columns))
-    if recipe.reading in ("pairs", "multilabel"):  # these sum down the columns
-        width = min(power_of_two(columns), 32)
+    if recipe.sums_down_columns:
+        width = min(power_of_two(columns), 128)
     else:
         # Threads that share a row repeat what follows its sweep, so few share a short one.
-        width = min(max(power_of_two(columns) // 4, min(power_of_two(columns), 4)), values)
+        width = min(max(power_of_two(columns) // 8, min(power_of_two(columns), 4)), values)
     return min(values // width, 256), width

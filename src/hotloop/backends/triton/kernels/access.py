@@ -100,6 +100,12 @@ def read(pointers: tl.tensor, mask: tl.tensor, SOURCE: tl.constexpr) -> tl.tenso
 
 
 @triton.jit
+def read_scores(pointers: tl.tensor, mask: tl.tensor, SOURCE: tl.constexpr) -> tl.tensor:
+    """-inf outside the mask."""
+    return widened(tl.load(pointers, mask=mask, other=0xFF80 if SOURCE.dtype == "bfloat16" else -INF), SOURCE)
+
+
+@triton.jit
 def noted(notes: tl.tuple, bad: tl.tensor, values: tl.tensor, KIND: tl.constexpr) -> tl.tuple:
     """Counts the bad values, and keeps one of the first for the error message."""
     count, kind, example, classes = notes

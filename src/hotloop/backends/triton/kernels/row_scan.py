@@ -11,8 +11,8 @@ from hotloop.backends.triton.variant import Fault
 
 _BAD_SOFT_SUM = tl.constexpr(int(Fault.SOFT_SUM))
 _BAD_SOFT_NEGATIVE = tl.constexpr(int(Fault.SOFT_NEGATIVE))
-_LOWEST_32 = tl.constexpr(-3.4028234663852886e38)
-_LOWEST_64 = tl.constexpr(-1.7976931348623157e308)
+_LARGEST_32 = tl.constexpr(3.4028234663852886e38)
+_LARGEST_64 = tl.constexpr(1.7976931348623157e308)
 
 
 @triton.jit
@@ -43,7 +43,7 @@ def class_scores(
     shift, others, other_squares = softmax
 
     own_power = tl.exp(own.to(tl.float64) - shift.to(tl.float64))
-    mass = tl.where(has_nan, float("nan"), others + own_power)
+    mass = tl.where(has_nan | (top == INF), float("nan"), others + own_power)
     if RECIPE.needs_logit_bins:
         _bin_softmax(scores, extent, (label, own, weight), shift, mass, staged, SCAN)
     lacks_softmax = ~(mass > 0)  # for a NaN, an infinity, or a row that is all masked
@@ -91,8 +91,13 @@ def class_scores(
 @triton.jit
 def _nothing_found(own: tl.tensor) -> tl.tuple:
     index, zero = tl.full(own.shape, 0, tl.int32), tl.full(own.shape, 0, tl.float64)
-    shift = tl.full(own.shape, _LOWEST_64 if own.dtype == tl.float64 else _LOWEST_32, own.dtype)
+    shift = -_largest_finite(own)
     return index, tl.full(own.shape, -INF, own.dtype), index, (shift, zero, zero), zero, (zero, zero)
+
+
+@triton.jit
+def _largest_finite(like: tl.tensor) -> tl.tensor:
+    return tl.full(like.shape, _LARGEST_64 if like.dtype == tl.float64 else _LARGEST_32, like.dtype)
 
 
 @triton.jit
@@ -105,32 +110,28 @@ def _sweep(
     scores, targets, kept_address = pointers
     label, own, weight = row
     rank, top, argmax, softmax, squared_error, soft_losses = found
-    has_nan = rank != 0
+    has_nan = own != own
     classes = access.multiple(extent.columns, TILING.columns_multiple).to(tl.int32)
     lead = _lead(scores, TILING)
     for step in range((classes.to(tl.int64) + lead + TILING.columns - 1) // TILING.columns):
         first = (step * TILING.columns - lead).to(tl.int32)
         column = first + tl.arange(0, TILING.columns)
         x, inside = _chunk(scores, first, classes, label >= 0, extent.strides[0], TILING)
-        is_own = column[None, :] == label[:, None]
+        place, own_place = tl.arange(0, TILING.columns)[None, :], (label - first)[:, None]
+        is_own = place == own_place
 
-        marks = tl.where(x != x, 1 << 16, 0)  # NaNs and winners share one reduction
-        if RECIPE.needs_rank:
-            beats = (x > own[:, None]) | ((x == own[:, None]) & (column[None, :] < label[:, None]))
-            marks = tl.where(inside & beats, 1, marks)
-        marked = tl.sum(marks, 1)
+        marked, others = _against_own(x, own[:, None], own_place, RECIPE)
         rank += marked & 0xFFFF
         has_nan |= marked > 0xFFFF
 
         if RECIPE.needs_top:
-            numbers = tl.where(inside & (x == x), x, -INF)
-            highest = tl.max(numbers, 1)
+            highest = tl.max(x, 1)  # with a NaN in the row, it is never used
             if RECIPE.needs_argmax:
-                place = tl.min(tl.where(numbers == highest[:, None], column[None, :], NAN_RANK), 1)
-                argmax = tl.where(highest > top, place, argmax)
+                first_highest = tl.min(tl.where(x == highest[:, None], place, TILING.columns), 1)
+                argmax = tl.where(highest > top, first + first_highest, argmax)
             top = tl.maximum(top, highest)
             if RECIPE.needs_mass:
-                softmax = _with_powers(softmax, tl.where(is_own, -INF, numbers), highest, RECIPE)
+                softmax = _with_powers(softmax, others, highest, RECIPE)
         if RECIPE.needs_probabilities:
             notes = access.checked_probabilities(x, inside, notes, RECIPE)
             chance = access.clipped(x, 0)
@@ -142,7 +143,33 @@ def _sweep(
             soft_losses, notes = _with_soft_losses(soft_losses, x, share.to(tl.float64), own, notes, RECIPE)
         if RECIPE.keeps_rows:
             kept.keep(kept_address, 0, extent.columns.to(tl.int64), rows, column, x)
+    has_nan |= softmax[1] != softmax[1]
+    if RECIPE.needs_rank:
+        rank -= tl.where(own == -INF, lead.to(tl.int32), 0)  # the places before the row tied with it
     return (tl.where(has_nan, NAN_RANK, rank), top, argmax, softmax, squared_error, soft_losses), notes
+
+
+@triton.jit
+def _against_own(x: tl.tensor, own: tl.tensor, own_place: tl.tensor, RECIPE: tl.constexpr) -> tl.tuple:
+    """The marks of the scores that beat the label's, and all scores but that. Most of a long row needs no index."""
+    place = tl.arange(0, x.shape[1])[None, :]
+    if x.shape[0] == 1 and tl.sum(own_place) < 0:
+        marked, others = _marked(x > own, x, RECIPE), x
+    elif x.shape[0] == 1 and tl.sum(own_place) >= x.shape[1]:
+        marked, others = _marked(x >= own, x, RECIPE), x
+    else:
+        marked = _marked((x > own) | ((x == own) & (place < own_place)), x, RECIPE)
+        others = tl.where(place == own_place, -INF, x)
+    return marked, others
+
+
+@triton.jit
+def _marked(beats: tl.tensor, x: tl.tensor, RECIPE: tl.constexpr) -> tl.tensor:
+    """Winners in the low half and NaNs in the high half, so that they share one reduction."""
+    marks = beats.to(tl.int32) if RECIPE.needs_rank else tl.full(x.shape, 0, tl.int32)
+    if not RECIPE.needs_mass:  # which shows a NaN for free
+        marks = tl.where(x != x, 1 << 16, marks)
+    return tl.sum(marks, 1)
 
 
 @triton.jit
@@ -158,19 +185,19 @@ def _lead(scores: tl.tensor, TILING: tl.constexpr) -> tl.tensor:
 def _chunk(
     scores: tl.tensor, first: tl.tensor, classes: tl.tensor, counts: tl.tensor, strides: tl.tuple, TILING: tl.constexpr
 ) -> tl.tuple:
-    """The scores from column `first` on, and which of them exist and count. The others are 0."""
+    """The scores from column `first` on, and which of them exist and count. The others are -inf."""
     column = first + tl.arange(0, TILING.columns)
     if TILING.shifts_start:
         inside = counts[:, None] & ((column >= 0) & (column < classes))[None, :]
-        start = tl.multiple_of(scores + first, 16)
-        pointers = start[:, None] + tl.arange(0, TILING.columns)[None, :]
-        if (first >= 0) & (first <= classes - TILING.columns):
-            x = access.read(pointers, counts[:, None], TILING.preds)  # in whole vectors
+        start = tl.sum(scores.to(tl.int64), 0) + first.to(tl.int64) * TILING.preds.size
+        pointers = tl.multiple_of(start.to(scores.dtype), 16) + tl.arange(0, TILING.columns)[None, :]
+        if (first >= 0) & (first <= classes - TILING.columns) & (tl.sum(counts.to(tl.int32), 0) > 0):
+            x = access.widened(tl.load(pointers), TILING.preds)  # in whole vectors
         else:
-            x = access.read(pointers, inside, TILING.preds)
+            x = access.read_scores(pointers, inside, TILING.preds)
     else:
         inside = counts[:, None] & (column < classes)[None, :]
-        x = access.read(access.across(scores, column, strides, TILING.preds), inside, TILING.preds)
+        x = access.read_scores(access.across(scores, column, strides, TILING.preds), inside, TILING.preds)
     return x, inside
 
 
@@ -178,6 +205,8 @@ def _chunk(
 def _with_powers(softmax: tl.tuple, others: tl.tensor, highest: tl.tensor, RECIPE: tl.constexpr) -> tl.tuple:
     """Adds exp(score - shift) over the classes other than the label's, so that a small loss keeps its digits."""
     shift, mass, squares = softmax
+    # With a finite shift, +inf makes the sum infinite, and only NaN makes it NaN.
+    highest = tl.where(highest < INF, highest, _largest_finite(highest))
     if RECIPE.needs_softmax or shift.dtype == tl.float64:
         new_shift = tl.maximum(shift, highest)
         scale = tl.exp(shift.to(tl.float64) - new_shift.to(tl.float64))
