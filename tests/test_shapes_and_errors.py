@@ -4,15 +4,13 @@ import itertools
 
 import numpy as np
 import pytest
+from bad_batches import BAD_BATCHES, SCORES
 from oracle import close_to
 from streams import FLOATS, INTEGERS
 
 import hotloop as hl
 
 pytestmark = pytest.mark.usefixtures("route")
-
-SCORES = np.array([[0.1, 0.7, 0.2], [0.8, 0.1, 0.1]])
-LABELS = np.array([1, 2])
 
 
 @pytest.mark.parametrize("rows", [1, 2, 3])
@@ -64,68 +62,6 @@ def test_a_metric_reads_each_batch_as_a_new_one_would():
             weight_shape = [target_shape, target_shape[:1], near[rng.integers(len(near))]][rng.integers(3)]
             batch = rng.random(shape), rng.integers(0, 2, target_shape), rng.random(weight_shape)
             assert outcome(used, *batch) == outcome(make(), *batch)
-
-
-BAD_BATCHES = [
-    (hl.Accuracy, {}, (SCORES, [1, 3]), "label 3, outside 0 to 2.*3 classes"),
-    (hl.Accuracy, {}, (SCORES, [1, -100]), "ignore_index=-100"),
-    (hl.Accuracy, {"ignore_index": -1}, (SCORES, [1, -100]), "ignore_index=-100"),
-    (hl.Accuracy, {}, (SCORES, [1, 1.5]), "1.5.*whole numbers"),
-    (hl.Accuracy, {}, (SCORES, [1, np.nan]), "nan.*whole numbers"),
-    (hl.Accuracy, {}, (SCORES, [1, np.inf]), "inf.*whole numbers"),
-    (hl.Accuracy, {}, (SCORES, [1, 2**32 + 1]), "label 4294967297"),
-    (hl.Accuracy, {}, (SCORES, [1, 2, 0]), r"\(2, 3\).*\(3,\).*axis="),
-    (hl.Accuracy, {}, (SCORES, SCORES), "ambiguous.*'binary'.*'multilabel'.*'multiclass'"),
-    (hl.Accuracy, {}, (SCORES, SCORES[..., None]), "ambiguous"),
-    (hl.Accuracy, {}, (SCORES[None], LABELS), "do not match"),
-    (hl.Accuracy, {}, (np.ones((2, 3), int), LABELS), "must be floats"),
-    (hl.Accuracy, {}, (np.zeros((2, 0)), LABELS), "class axis is empty"),
-    (hl.Accuracy, {}, (np.zeros((0, 3)), LABELS), r"must be \(0,\)"),
-    (hl.Accuracy, {}, ([1, 0], [1]), "do not match"),
-    (hl.Accuracy, {}, ([0.2, 1.5], [1, 0]), "1.5.*from_logits=True"),
-    (hl.Accuracy, {}, ([0.2, -0.5], [1, 0]), "-0.5.*from_logits=True"),
-    (hl.Accuracy, {}, ([0.2, 0.5], [1, 2]), "binary scores"),
-    (hl.Accuracy, {}, ([1, -1], [1, 0]), "preds holds the label -1"),
-    (hl.Accuracy, {}, (["cat"], ["cat"]), "real numbers.*integers"),
-    (hl.Accuracy, {}, (None, LABELS), "real numbers"),
-    (hl.Accuracy, {}, (SCORES, None), "takes a target"),
-    (hl.Accuracy, {}, ([[0.5, 0.5], [1.0]], [0, 0]), "equal length|real numbers"),
-    (hl.Accuracy, {"axis": 2}, (SCORES, LABELS), "axis=2 is out of range"),
-    (hl.Accuracy, {"num_classes": 4}, (SCORES, LABELS), "num_classes=4.*3 classes"),
-    (hl.Accuracy, {"num_classes": 4}, ([0.5], [1]), "task='multiclass'"),
-    (hl.Accuracy, {"num_classes": 4}, ([4], [1]), "num_classes=4"),
-    (hl.Accuracy, {"task": "binary"}, (SCORES, LABELS), "3 classes"),
-    (hl.Accuracy, {"task": "multiclass"}, ([0.5], [1]), "predicted labels"),
-    (hl.Accuracy, {"task": "multiclass"}, (SCORES, SCORES * 0), "sum to 1"),
-    (hl.Accuracy, {"task": "multiclass"}, (SCORES, [[2, -1, 0], [1, 0, 0]]), "sum to 1"),
-    (hl.Accuracy, {"task": "multilabel"}, (SCORES, LABELS), "one shape"),
-    (hl.Accuracy, {"task": "multilabel"}, (SCORES, SCORES * 0 + 2), "only 0 and 1"),
-    (hl.Accuracy, {}, (SCORES, LABELS, [1, -1]), "weight holds -1"),
-    (hl.Accuracy, {}, (SCORES, LABELS, [1, np.nan]), "weight holds nan"),
-    (hl.Accuracy, {}, (SCORES, LABELS, [1, 1, 1]), r"weight is \(3,\), but must be \(2,\)"),
-    (hl.Accuracy, {}, (SCORES, LABELS, 2.0), "weight is"),
-    (hl.Accuracy, {}, ([], [], [1.0]), "weight is"),
-    (hl.Accuracy, {}, (SCORES, LABELS, [1e308, 1e308]), "weight holds 1e"),
-    (hl.Accuracy, {}, ([1, 1], [-1, 1]), "become 0 and 1.*ignore_index=-1"),
-    (hl.F1, {"threshold": 0.9}, ([[0.2, 0.8]], [1]), "threshold=0.9 applies to binary scores"),
-    (hl.MAE, {}, ([np.ma.array([1, 99], mask=[0, 1])], [[1, 1]]), "masked"),
-    (hl.TopKAccuracy, {}, (LABELS, LABELS), "score for each class"),
-    (hl.F1, {}, (SCORES, LABELS), "average='macro'"),
-    (hl.F1, {}, (LABELS, LABELS), "average='macro'"),
-    (hl.F1, {"average": "macro"}, ([1, 1], [1, 10**12]), "label 1000000000000.*num_classes"),
-    (hl.F1, {"average": "macro"}, ([1, 10**9], [1, 1]), "label 1000000000.*num_classes"),
-    (hl.F1, {"average": "macro"}, ([1, 1], [1, 10**30]), "real numbers"),
-    (hl.CrossEntropy, {}, ([[2.5, -1.0]], [0]), "2.5.*from_logits=True"),
-    (hl.Perplexity, {}, ([[2.5, -1.0]], [1]), "-1.*from_logits=True"),
-    (hl.CrossEntropy, {"task": "multiclass"}, ([[2.5, -1.0]], [[0.5, 0.5]]), "from_logits=True"),
-    (hl.CrossEntropy, {}, (LABELS, LABELS), "score for each class"),
-    (hl.MSE, {}, (SCORES, SCORES[0]), r"\(2, 3\).*\(3,\).*broadcast"),
-    (hl.MSE, {}, (SCORES, SCORES[:, :1]), "broadcast"),
-    (hl.MSE, {}, (SCORES, SCORES.T), "broadcast"),
-    (hl.MSE, {}, ([1j], [1]), "complex"),
-    (hl.Pearson, {}, (SCORES, SCORES, [1, np.inf]), "weight holds inf"),
-    (hl.RMSE, {}, (SCORES, SCORES, [1, -1]), "weight holds -1"),
-]
 
 
 @pytest.mark.parametrize(("make", "options", "batch", "message"), BAD_BATCHES)

@@ -169,7 +169,8 @@ def _tile_shape(recipe: Recipe, preds: Source, columns: int) -> tuple[int, int]:
     if columns == 1:
         return values, 1
     if preds.along == "rows":
-        return 256, min(values // 256, 8, power_of_two(columns))
+        height = 128 * min(max(preds.vector, 2), 4)
+        return height, min(values // height, 8, power_of_two(columns))
     if recipe.sums_down_columns:
         width = min(power_of_two(columns), 128)
     else:

@@ -63,4 +63,4 @@ def view_of(array: Any) -> View:
 def stand_in(view: View) -> Array:
     """Has the view's shape and dtype, for the rules that read a task from them."""
     dtype = {"bfloat16": BFLOAT16, "number": np.float64}.get(view.dtype, view.dtype)
-    return np.broadcast_to(np.zeros((), dtype), view.shape)  # type: ignore[call-overload, no-any-return]
+    return np.broadcast_to(np.zeros((), dtype), view.shape)  # type: ignore[call-overload]

@@ -131,7 +131,7 @@ def _commit_term(
 @triton.jit
 def _load_slots(pointers: tl.tensor, columns: tl.tensor, mask: tl.tensor, TERM: tl.constexpr) -> tl.tuple:
     SLOTS: tl.constexpr = TERM.slots
-    slots = ()
+    slots: tl.tuple = ()
     for slot in tl.static_range(SLOTS):
         slots += (tl.load(pointers + slot * columns, mask=mask, other=0),)
     return slots

@@ -30,7 +30,7 @@ def values(
     else:
         weight = _tile(addresses[2], extent.strides[2], extent, rows, column, inside, TILING.weight)
         weight, notes = access.checked_weights(weight, inside, notes)
-    sums = ()
+    sums: tl.tuple = ()
     for i in tl.static_range(len(RECIPE.terms)):
         sums += (_term(x, y, weight, inside, RECIPE.terms[i], RECIPE),)
     return sums, notes
@@ -102,7 +102,7 @@ def vectors(addresses: tl.tuple, extent: tl.tuple, rows: tl.tuple, notes: tl.tup
     if RECIPE.keeps_rows and RECIPE.has_weights:
         kept.keep_one(addresses[3], 2 * size, rows, weight)
 
-    sums = ()
+    sums: tl.tuple = ()
     for i in tl.static_range(len(RECIPE.terms)):
         if RECIPE.terms[i].name == "cosine":
             lengths = tl.sqrt(xx) * tl.sqrt(yy)

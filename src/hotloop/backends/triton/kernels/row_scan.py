@@ -67,7 +67,7 @@ def class_scores(
         if RECIPE.has_weights:
             kept.keep_one(addresses[3], values + extent.rows.to(tl.int64), rows, weight)
 
-    sums = ()
+    sums: tl.tuple = ()
     for i in tl.static_range(len(RECIPE.terms)):
         if RECIPE.terms[i].name == "logit_loss":
             loss = _logit_loss(own, own_power, shift, others, mass)
@@ -113,10 +113,12 @@ def _sweep(
     has_nan = own != own
     classes = access.multiple(extent.columns, TILING.columns_multiple).to(tl.int32)
     lead = _lead(scores, TILING)
+    wanted = rows[3] if TILING.preds.along == "rows" else label >= 0  # a vector of rows is loaded whole
     for step in range((classes.to(tl.int64) + lead + TILING.columns - 1) // TILING.columns):
         first = (step * TILING.columns - lead).to(tl.int32)
         column = first + tl.arange(0, TILING.columns)
-        x, inside = _chunk(scores, first, classes, label >= 0, extent.strides[0], TILING)
+        x, inside = _chunk(scores, first, classes, wanted, extent.strides[0], TILING)
+        inside &= (label >= 0)[:, None]
         place, own_place = tl.arange(0, TILING.columns)[None, :], (label - first)[:, None]
         is_own = place == own_place
 
@@ -183,20 +185,20 @@ def _lead(scores: tl.tensor, TILING: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def _chunk(
-    scores: tl.tensor, first: tl.tensor, classes: tl.tensor, counts: tl.tensor, strides: tl.tuple, TILING: tl.constexpr
+    scores: tl.tensor, first: tl.tensor, classes: tl.tensor, wanted: tl.tensor, strides: tl.tuple, TILING: tl.constexpr
 ) -> tl.tuple:
-    """The scores from column `first` on, and which of them exist and count. The others are -inf."""
+    """The scores from column `first` on, and which of them exist and are wanted. The others are -inf."""
     column = first + tl.arange(0, TILING.columns)
     if TILING.shifts_start:
-        inside = counts[:, None] & ((column >= 0) & (column < classes))[None, :]
+        inside = wanted[:, None] & ((column >= 0) & (column < classes))[None, :]
         start = tl.sum(scores.to(tl.int64), 0) + first.to(tl.int64) * TILING.preds.size
         pointers = tl.multiple_of(start.to(scores.dtype), 16) + tl.arange(0, TILING.columns)[None, :]
-        if (first >= 0) & (first <= classes - TILING.columns) & (tl.sum(counts.to(tl.int32), 0) > 0):
+        if (first >= 0) & (first <= classes - TILING.columns) & (tl.sum(wanted.to(tl.int32), 0) > 0):
             x = access.widened(tl.load(pointers), TILING.preds)  # in whole vectors
         else:
             x = access.read_scores(pointers, inside, TILING.preds)
     else:
-        inside = counts[:, None] & (column < classes)[None, :]
+        inside = wanted[:, None] & (column < classes)[None, :]
         x = access.read_scores(access.across(scores, column, strides, TILING.preds), inside, TILING.preds)
     return x, inside
 

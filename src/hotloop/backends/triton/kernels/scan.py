@@ -34,7 +34,7 @@ def _run_pass(
 ) -> tl.tuple:
     RECIPE: tl.constexpr = SCAN.recipe
     TILING: tl.constexpr = SCAN.tiling
-    staged = ()
+    staged: tl.tuple = ()
     for i in tl.static_range(len(RECIPE.tables)):
         first = staging.to(tl.int64).to(tl.pointer_type(tl.int64)) + SCAN.table_starts[i]
         staged += ((first, extent.hot_cells.to(tl.int32)),)
@@ -50,7 +50,7 @@ def _run_pass(
             column = work % blocks * TILING.columns + tl.arange(0, TILING.columns)
         else:
             column = tl.full([], 0, tl.int64)
-        sums = ()
+        sums: tl.tuple = ()
         for i in tl.static_range(len(RECIPE.terms)):
             sums += (terms.nothing(column.to(tl.float64), RECIPE.terms[i]),)
         for tile in range(group, extent.tiles.to(tl.int64), groups):
@@ -87,7 +87,7 @@ def _read_tile(
 
 @triton.jit
 def _merged(ours: tl.tuple, theirs: tl.tuple, RECIPE: tl.constexpr) -> tl.tuple:
-    both = ()
+    both: tl.tuple = ()
     for i in tl.static_range(len(RECIPE.terms)):
         both += (terms.merged(ours[i], theirs[i], RECIPE.terms[i]),)
     return both

@@ -125,7 +125,8 @@ def merged(a: tl.tuple, b: tl.tuple, TERM: tl.constexpr) -> tl.tuple:
 
 @triton.jit
 def _merged_moments(ours: tl.tuple, theirs: tl.tuple) -> tl.tuple:
-    a, b = (), ()  # the heavier and the lighter
+    a: tl.tuple = ()  # the heavier
+    b: tl.tuple = ()
     for slot in tl.static_range(8):
         a += (tl.where(theirs[0] > ours[0], theirs[slot], ours[slot]),)
         b += (tl.where(theirs[0] > ours[0], ours[slot], theirs[slot]),)

@@ -47,7 +47,7 @@ def one_value_a_row(
         if RECIPE.has_weights:
             kept.keep_one(addresses[3], 2 * extent.rows.to(tl.int64), rows, weight)
 
-    sums = ()
+    sums: tl.tuple = ()
     for i in tl.static_range(len(RECIPE.terms)):
         sums += (_binary_term(x, label, rank, weight, RECIPE.terms[i], RECIPE),)
     return sums, notes
@@ -126,7 +126,7 @@ def multilabel(
     if RECIPE.needs_first_true:
         beaten = _false_labels_ahead((preds, targets), width, extent, rows[3], (best, first_true), notes, SCAN)
         first_rank = tl.where((first_true < 0) | (row_rank == NAN_RANK), NAN_RANK, beaten)
-    sums = ()
+    sums: tl.tuple = ()
     for i in tl.static_range(len(RECIPE.terms)):
         if RECIPE.terms[i].name == "reciprocal_rank":
             sums += (terms.of_ranks(row_rank, first_rank, weight, RECIPE.terms[i], RECIPE),)
