@@ -12,7 +12,7 @@ import torch
 from triton.backends.compiler import GPUTarget
 
 import hotloop as hl
-from hotloop.backends.triton import devices
+from hotloop.backends.triton import devices, launcher
 from hotloop.states.device.feed import DeviceFeed
 
 F16, BF16, F32, F64, I64 = torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.int64
@@ -89,8 +89,10 @@ class Compiler(devices.Device):
     def is_capturing(self):
         return False
 
-    def launcher(self, kernel, grid, arguments):
-        self.kernels[kernel.__name__] = devices.compiled(kernel, arguments, GPUTarget("cuda", self.architecture, 32))
+    def launcher(self, kernel, grid, arguments, address_count):
+        binary = launcher.compiled(kernel, arguments, GPUTarget("cuda", self.architecture, 32))
+        assert launcher.has_plain_parameters(binary, arguments), "this Triton needs its own, slower launcher"
+        self.kernels[kernel.__name__] = binary
 
 
 def main(architecture):

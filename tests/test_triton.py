@@ -51,7 +51,7 @@ def launches(monkeypatch):
 
     def counting(self, kernel, *rest):
         launch = launcher(self, kernel, *rest)
-        return lambda *arguments, stream: (names.append(kernel.__name__), launch(*arguments, stream=stream))
+        return lambda *arguments: (names.append(kernel.__name__), launch(*arguments))
 
     monkeypatch.setattr(kind, "launcher", counting)
     return names

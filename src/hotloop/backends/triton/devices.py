@@ -9,17 +9,10 @@ from typing import Any
 
 import numpy as np
 import torch
-import triton
 from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
 
 from hotloop.backends.dtypes import BFLOAT16, Array
-
-Grid = tuple[int, int, int]
-Launch = Callable[..., object]  # takes the kernel's arguments, and `stream=`
-
-# Without fused multiply-adds, the compiled code rounds as the interpreter does.
-_OPTIONS = {"num_warps": 4, "num_stages": 1, "enable_fp_fusion": False}
+from hotloop.backends.triton.launcher import Arguments, Grid, Launch, compiled, launch_of, signature_of, with_addresses
 
 
 class Buffer:
@@ -77,14 +70,12 @@ class Device:
         with self.selected():
             return _tensor_of(array, pinned=True).to(self.place, non_blocking=True)
 
-    def launcher(self, kernel: Any, grid: Grid, arguments: tuple[Any, ...]) -> Launch:
-        """For arguments of the same form as these, whose last is the constant one."""
+    def launcher(self, kernel: Any, grid: Grid, arguments: Arguments, address_count: int) -> Launch:
         key = kernel.__name__, signature_of(arguments[:-1]), arguments[-1]
         with self.selected():
             if key not in self._kernels:
                 self._kernels[key] = compiled(kernel, arguments, self.target())
-            launch: Launch = self._kernels[key][grid]
-        return launch
+            return launch_of(self._kernels[key], grid, arguments, address_count)
 
     def target(self) -> Any:
         major, minor = torch.cuda.get_device_capability(self.place)
@@ -111,10 +102,10 @@ class Interpreter(Device):
     def upload(self, array: Array) -> Any:
         return _tensor_of(array, pinned=False)
 
-    def launcher(self, kernel: Any, grid: Grid, arguments: tuple[Any, ...]) -> Launch:
-        def launch(*arguments: Any, stream: int) -> None:
+    def launcher(self, kernel: Any, grid: Grid, arguments: Arguments, address_count: int) -> Launch:
+        def launch(addresses: tuple[int, ...], stream: int) -> None:
             with np.errstate(all="ignore"):
-                kernel[grid](*arguments)
+                kernel[grid](*with_addresses(arguments, addresses))
 
         return launch
 
@@ -125,20 +116,6 @@ _ALREADY = nullcontext()
 @functools.cache
 def device_at(place: Any) -> Device:
     return Interpreter() if place.type == "cpu" else Device(place)
-
-
-def signature_of(argument: Any) -> Any:
-    """Every number is an int64, so that no value calls for another compilation."""
-    if not isinstance(argument, tuple):
-        return "i64"
-    return getattr(argument, "_make", tuple)(map(signature_of, argument))
-
-
-def compiled(kernel: Any, arguments: tuple[Any, ...], target: Any) -> Any:
-    """Needs no GPU."""
-    signature = dict(zip(kernel.arg_names, (*signature_of(arguments[:-1]), "constexpr"), strict=True))
-    source = ASTSource(kernel, signature, {kernel.arg_names[-1]: arguments[-1]})
-    return triton.compile(source, target=target, options=_OPTIONS)
 
 
 def _tensor_of(array: Array, pinned: bool) -> Any:

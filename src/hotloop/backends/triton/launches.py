@@ -60,12 +60,11 @@ class Launches:
 
         jobs = commit_of(recipes, overwrites, device.commit_tile, device.commit_programs)
         blocks = min(max(_blocks(job, sums[job.scan]) for job in jobs.jobs), device.commit_programs)
-        self._scan_tail, self._commit_tail = (tuple(self.extents), scans), (programs, tuple(sums), jobs)
-        members, kept = (0,) * len(overwrites), (0,) * len(passes)
-        self._scan = device.launcher(scan, (programs, len(passes), 1), ((0, 0, 0), kept, 0, 0, *self._scan_tail))
-        self._commit = device.launcher(
-            commit, (blocks, len(jobs.jobs) + 1, 1), (members, members, 0, 0, *self._commit_tail)
-        )
+        members, kept = (0,) * len(overwrites), (0,) * len(passes)  # stand-ins for addresses
+        scan_arguments = (0, 0, 0), kept, 0, 0, tuple(self.extents), scans
+        self._scan = device.launcher(scan, (programs, len(passes), 1), scan_arguments, 3 + len(kept) + 2)
+        commit_arguments = members, members, 0, 0, programs, tuple(sums), jobs
+        self._commit = device.launcher(commit, (blocks, len(jobs.jobs) + 1, 1), commit_arguments, 2 * len(members) + 2)
 
     def run(
         self,
@@ -85,9 +84,10 @@ class Launches:
         if self.partials > _RESIDENT_PARTIALS:
             partials = Buffer(self.device, self.partials, zeroed=False)
         scratch.is_dirty = True
+        between = partials.address, scratch.staging
         with self.device.selected():
-            self._scan(inputs, kept, partials.address, scratch.staging, *self._scan_tail, stream=stream)
-            self._commit(tallies, ledgers, partials.address, scratch.staging, *self._commit_tail, stream=stream)
+            self._scan(inputs + kept + between, stream)
+            self._commit(tallies + ledgers + between, stream)
         scratch.is_dirty = False
 
 

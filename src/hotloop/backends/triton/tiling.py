@@ -16,8 +16,8 @@ from hotloop.backends.triton.recipe import HOT_CELLS, Recipe, power_of_two
 VECTOR_BYTES = 16
 SMALL_BATCH = 2**16  # values. Up to here a kernel assumes nothing of strides, so that few variants are compiled.
 
-# bfloat16 is read as bits, and widened by a shift. "number" is a Python number, passed in place of an address.
-_TRITON_TYPES = {"bool": "uint8", "bfloat16": "uint16", "number": "float64"}
+# "number" is a Python number, passed in place of an address.
+_TRITON_TYPES = {"bool": "uint8", "number": "float64"}
 
 
 class View(NamedTuple):

@@ -85,9 +85,9 @@ def across(first: tl.tensor, column: tl.tensor, strides: tl.tuple, SOURCE: tl.co
 
 @triton.jit
 def widened(raw: tl.tensor, SOURCE: tl.constexpr) -> tl.tensor:
-    """16-bit floats become float32."""
+    """16-bit floats become float32. bfloat16 goes by a shift, since the interpreter's own cast is slow."""
     if SOURCE.dtype == "bfloat16":
-        raw = (raw.to(tl.uint32) << 16).to(tl.float32, bitcast=True)
+        raw = (raw.to(tl.uint16, bitcast=True).to(tl.uint32) << 16).to(tl.float32, bitcast=True)
     elif SOURCE.dtype == "float16":
         raw = raw.to(tl.float32)
     return raw
@@ -101,8 +101,8 @@ def read(pointers: tl.tensor, mask: tl.tensor, SOURCE: tl.constexpr) -> tl.tenso
 
 @triton.jit
 def read_scores(pointers: tl.tensor, mask: tl.tensor, SOURCE: tl.constexpr) -> tl.tensor:
-    """-inf outside the mask."""
-    return widened(tl.load(pointers, mask=mask, other=0xFF80 if SOURCE.dtype == "bfloat16" else -INF), SOURCE)
+    """-inf outside the mask. It must be given as a float: Triton 3.6 packs negative 16-bit integers wrongly."""
+    return widened(tl.load(pointers, mask=mask, other=-INF), SOURCE)
 
 
 @triton.jit
