@@ -38,6 +38,9 @@ def triton(monkeypatch):
     pytest.importorskip("triton")
     monkeypatch.setenv("HOTLOOP_BACKEND", "triton")
     monkeypatch.setattr("hotloop.backends.triton.tiling.SMALL_BATCH", 256)  # so that tests reach the large variants
+    # Predicted labels without num_classes get tables of these sizes, which would be slow to clear or go to the host.
+    monkeypatch.setattr("hotloop.backends.plan.MOST_INFERRED_CLASSES", 2**17)
+    monkeypatch.setattr("hotloop.backends.plan.MOST_CONFUSED_CLASSES", 600)
     hurry_the_interpreter(monkeypatch)
     monkeypatch.setattr(Feed, "_add_by_reference", lambda *_: pytest.fail("a batch went to the host"))
 

@@ -67,7 +67,7 @@ def variants():
             blank(F16, rows),
             blank(BF16, rows),
         ),
-        "labels": ([hl.MCC(), hl.ConfusionMatrix()], blank(I64, rows), blank(torch.int32, rows), None),
+        "labels": ([hl.MCC(), hl.ConfusionMatrix(num_classes=100)], blank(I64, rows), blank(torch.int32, rows), None),
         "multilabel": (
             [hl.F1(**multilabel), hl.AUROC(bins=10, **multilabel), hl.AveragePrecision(**multilabel)],
             blank(F16, *wide),

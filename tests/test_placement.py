@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
+from routes import DEVICE
 
 import hotloop as hl
 from hotloop.backends import placement, runtime
@@ -102,16 +103,24 @@ def test_another_librarys_array_gives_the_right_value_and_one_warning_at_the_cal
 
 @pytest.mark.parametrize(
     ("name", "value", "message"),
-    [("Launches", None, "could not build a kernel .TypeError"), ("MOST_STAGED_BYTES", 8, "Use fewer classes")],
+    [("Launches", None, "could not build a kernel .TypeError"), ("MOST_TABLE_BYTES", 8, "Use fewer classes")],
 )
 def test_a_batch_that_the_kernels_decline_is_added_on_the_host(name, value, message, monkeypatch):
     monkeypatch.setattr(placement, "kernel_device", lambda *_: torch.device("cpu"))
     monkeypatch.setattr(f"hotloop.states.device.feed.{name}", value)
-    metric, labels = hl.ConfusionMatrix(), torch.arange(3)
+    metric, labels = hl.ConfusionMatrix(num_classes=3), torch.arange(3)
     with pytest.warns(UserWarning, match=message):
         metric.update(labels, labels)
     metric.update(labels, labels)
     assert (metric.compute() == 2 * np.eye(3)).all()
+
+
+def test_predicted_labels_need_no_num_classes_on_a_device_either(monkeypatch):
+    monkeypatch.setattr(placement, "kernel_device", lambda *_: torch.zeros(1, device=DEVICE).device)
+    labels = torch.tensor([0, 2**22 - 1], device=DEVICE)
+    assert hl.Recall(average=None)(labels, labels).nonzero()[0].tolist() == labels.tolist()
+    with pytest.warns(UserWarning, match="Pass num_classes"):
+        assert hl.ConfusionMatrix()(labels % 2000, labels % 2000).trace() == 2
 
 
 def test_forcing_triton_without_a_gpu_names_the_interpreter(monkeypatch):

@@ -277,11 +277,6 @@ class TestBadValues:
         window.reset()
         assert math.isnan(window.compute())
 
-    def test_more_classes_than_an_open_table_holds_ask_for_num_classes(self):
-        with pytest.raises(ValueError, match=r"On a GPU, ConfusionMatrix needs num_classes for more than 1,024"):
-            hl.ConfusionMatrix()(*tensors([0], [1024]))
-        assert hl.Recall(average=None, num_classes=2**18 + 1)(*tensors([2**18], [2**18]))[-1] == 1
-
 
 class TestState:
     def test_compute_makes_one_small_transfer_for_a_set(self, monkeypatch):

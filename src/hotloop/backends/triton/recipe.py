@@ -11,9 +11,6 @@ from hotloop.backends.plan import Member, Pass
 from hotloop.backends.request import Statistic
 from hotloop.backends.triton.constant import Constant
 
-# Predicted labels show their number of classes only on the device, so without num_classes the room is fixed.
-OPEN_CLASSES = {Statistic.CLASS_COUNTS: 2**18, Statistic.CONFUSION: 2**10}
-
 LIMB_BITS = 26  # a float64 then falls into three limbs, and an int64 has room for 2**37 of them
 HOT_CELLS = 256  # in a large batch, a table's first cells are spread over copies, so that atomics seldom collide
 _MOST_COPIES, _MOST_DEPTH = 128, 2048
@@ -70,7 +67,7 @@ class Table(Constant):
     per_class: int = 0  # cells
     bins: int = 0
     from_logits: bool = False
-    is_open: bool = False  # only the classes up to the highest label are in use
+    is_open: bool = False  # it has room for any predicted label, and only the classes up to the highest are in use
 
     @property
     def depth(self) -> int:
@@ -203,16 +200,6 @@ class Recipe(Constant):
 
 def power_of_two(at_least: int) -> int:
     return 1 << max(at_least - 1, 0).bit_length()
-
-
-def with_fixed_room(step: Pass) -> Pass:
-    """Limits the labels to those that an open table has room for."""
-    for member in step.members:
-        room = OPEN_CLASSES.get(member.request.statistic, step.label_limit)
-        if not step.classes and member.request.num_classes is None and room < step.label_limit:
-            reason = f"On a GPU, {member.request.metric} needs num_classes for more than {room:,} classes."
-            step = step._replace(label_limit=room, limit_reason=reason)
-    return step
 
 
 def recipe_of(step: Pass, weight_dtype: str | None) -> Recipe:

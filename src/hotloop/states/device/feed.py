@@ -10,7 +10,7 @@ from hotloop.backends.layout import Batch, Values
 from hotloop.backends.plan import Pass, plan
 from hotloop.backends.triton.devices import Buffer, Device, device_at
 from hotloop.backends.triton.launches import Launches, Scratch
-from hotloop.backends.triton.recipe import Recipe, recipe_of, with_fixed_room
+from hotloop.backends.triton.recipe import Recipe, recipe_of
 from hotloop.backends.triton.tiling import View
 from hotloop.backends.triton.variant import table_starts
 from hotloop.states import accumulator as accumulators
@@ -21,7 +21,7 @@ from hotloop.states.device.tallies import OnDevices, Tally, read_batch
 from hotloop.states.state import State
 
 MOST_PLANS = 1024
-MOST_STAGED_BYTES = 2**30
+MOST_TABLE_BYTES = 2**30  # for a whole set
 
 
 class _Station:
@@ -93,7 +93,7 @@ class DeviceFeed:
         views = [inputs.view_of(array) for array in (x, x if y is None else y, w) if array is not None]
         shapes = [*map(inputs.stand_in, views), None]
         batch = (Values if y is None else Batch)(*shapes[:3])  # type: ignore[arg-type]
-        passes = list(map(with_fixed_room, plan(batch, [each.request for each in self.accumulators])))
+        passes = plan(batch, [each.request for each in self.accumulators])
         recipes = [recipe_of(step, None if w is None else views[2].dtype) for step in passes]
         owners, forms = self._members(passes, recipes)
         for owner, form in zip(owners, forms, strict=True):
@@ -101,7 +101,9 @@ class DeviceFeed:
 
         # The limits and the requests go into error messages.
         key = device, *recipes, *((step.label_limit, step.limit_reason, *step.members) for step in passes)
-        launches = None if key in self.declined else self._prepare(device, views, passes, recipes, forms)
+        if key in self.declined or not _tables_fit(owners, forms):
+            return None
+        launches = self._launches(device, views, passes, recipes, forms)
         if launches is None:
             self.declined.add(key)
             return None
@@ -120,15 +122,9 @@ class DeviceFeed:
                 forms.append(Form(member.request, member.width, share, is_single, scan, passes, recipes))
         return owners, forms
 
-    def _prepare(
+    def _launches(
         self, device: Device, views: list[View], passes: list[Pass], recipes: list[Recipe], forms: list[Form]
     ) -> Launches | None:
-        if 8 * table_starts(recipes)[1] > MOST_STAGED_BYTES:
-            placement.warn_of_copy(
-                f"Exact tables for this metric would take over {MOST_STAGED_BYTES / 2**30:g} GB on the GPU",
-                "Use fewer classes or bins, or weights of a narrower dtype.",
-            )
-            return None
         try:
             return Launches(device, views, passes, recipes, tuple(form.is_single for form in forms))
         except Exception as error:  # Triton needs a C compiler, a writable cache and a recent driver
@@ -168,6 +164,21 @@ class DeviceFeed:
         states = [by_owner[each] for each in self.accumulators]
         add_to_all(self.accumulators, states)
         return states
+
+
+def _tables_fit(owners: list[Accumulator], forms: list[Form]) -> bool:
+    pairs = zip(owners, forms, strict=True)
+    cells = sum(form.share.table.cells * (owner.most_batches or 1) for owner, form in pairs if form.share.table)
+    if 8 * (cells + table_starts(forms[0].recipes)[1]) <= MOST_TABLE_BYTES:
+        return True
+    if any(form.is_worth_trimming for form in forms):
+        placement.warn_of_copy(
+            "A table with room for any predicted label is too large for the GPU", "Pass num_classes."
+        )
+    else:
+        remedy = "Use fewer classes or bins, a shorter window, or weights of a narrower dtype."
+        placement.warn_of_copy(f"The tables would take over {MOST_TABLE_BYTES >> 30} GiB on the GPU", remedy)
+    return False
 
 
 def _run_with_single_batches(found: _Plan, addresses: tuple[int, int, int], stream: int) -> None:
