@@ -1,4 +1,7 @@
-"""The row scan: a sweep along each row's class scores finds the label's rank, the argmax and the softmax's sum."""
+"""The row scan: a sweep along each row's class scores finds the label's rank, the argmax and the softmax's sum.
+
+Triton 3.6 crashes on a loop that only accumulates a reduction of a bare load, so none here does.
+"""
 
 from __future__ import annotations
 
@@ -131,7 +134,7 @@ def _sweep(
             if RECIPE.needs_argmax:
                 first_highest = tl.min(tl.where(x == highest[:, None], place, TILING.columns), 1)
                 argmax = tl.where(highest > top, first + first_highest, argmax)
-            top = tl.maximum(top, highest)
+            top = tl.where(highest > top, highest, top)
             if RECIPE.needs_mass:
                 softmax = _with_powers(softmax, others, highest, RECIPE)
         if RECIPE.needs_probabilities:
@@ -282,7 +285,7 @@ def _heaviest_targets(
         pointers = access.across(targets, column, extent.strides[1], TILING.target)
         share = access.read(pointers, inside, TILING.target).to(tl.float64)
         notes = access.noted(notes, share < 0, share, _BAD_SOFT_NEGATIVE)
-        mass += tl.sum(share, 1)
+        mass += tl.sum(tl.where(share < 0, 0.0, share), 1)
         highest = tl.max(tl.where(share > 0, share, 0.0), 1)
         place = tl.min(tl.where(share == highest[:, None], column[None, :], NAN_RANK), 1)
         argmax, top = tl.where(highest > top, place, argmax), tl.maximum(top, highest)
