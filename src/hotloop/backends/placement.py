@@ -9,19 +9,21 @@ import re
 import sys
 from typing import Any
 
+import numpy as np
+
 from hotloop.backends import runtime
 from hotloop.caller import warn
 
 _DLPACK_HOSTS = 1, 3  # plain and pinned memory
-_PLAIN = {type(None), list, tuple, int, float, bool}
+_PLAIN = {type(None), np.ndarray, list, tuple, int, float, bool}
 _said: set[str] = set()
 
 
 def kernel_device(arrays: tuple[Any, ...], forced: str | None) -> Any:
     """The torch device whose Triton kernels get this batch, or None for the host. `forced` is HOTLOOP_BACKEND."""
-    places = [_place_of(array) for array in arrays]
-    if forced != "triton" and (forced or not any(places)):
+    if forced != "triton" and (forced or not any(map(_place_of, arrays))):
         return None
+    places = [_place_of(array) for array in arrays]
     for place in places:
         if isinstance(place, str):
             warn_of_copy(f"The kernels cannot read {place} on an accelerator", "A torch CUDA tensor stays where it is.")

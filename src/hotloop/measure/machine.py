@@ -12,7 +12,7 @@ from typing import Any
 
 from hotloop.backends import runtime
 
-_PACKAGES = "hotloop", "numpy", "torch", "jax", "torchmetrics", "torcheval", "scikit-learn", "mxnet"
+_PACKAGES = "hotloop", "numpy", "torch", "triton", "jax", "torchmetrics", "torcheval", "scikit-learn", "mxnet"
 
 
 def describe() -> dict[str, Any]:
