@@ -89,10 +89,12 @@ class Compiler(devices.Device):
     def is_capturing(self):
         return False
 
-    def launcher(self, kernel, grid, arguments, address_count):
+    def load(self, kernel, addresses, sizes, constant):
+        arguments = *addresses, *sizes, constant
         binary = launcher.compiled(kernel, arguments, GPUTarget("cuda", self.architecture, 32))
         assert launcher.has_plain_parameters(binary, arguments), "this Triton needs its own, slower launcher"
         self.kernels[kernel.__name__] = binary
+        return lambda grid, sizes: None
 
 
 def main(architecture):

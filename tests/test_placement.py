@@ -15,6 +15,8 @@ pytest.importorskip("triton")
 
 from torch._subclasses import FakeTensor, FakeTensorMode  # noqa: E402
 
+from hotloop.backends.triton import devices  # noqa: E402
+
 
 @pytest.fixture(autouse=True)
 def a_recent_gpu(monkeypatch):
@@ -101,13 +103,27 @@ def test_another_librarys_array_gives_the_right_value_and_one_warning_at_the_cal
     assert metric(ElsewhereArray()) == hl.Mean()(ElsewhereArray()) == metric.compute() == 1.5
 
 
+def without_a_compiler(patch):
+    def fail(*_):
+        raise RuntimeError("Failed to find C compiler")
+
+    device = devices.Interpreter()
+    device._kernels, device.target = {}, lambda: None
+    patch.setattr(devices.Interpreter, "load", devices.Device.load)
+    patch.setattr(devices, "compiled", fail)
+    patch.setattr("hotloop.states.device.feed.device_at", lambda _: device)
+
+
 @pytest.mark.parametrize(
-    ("name", "value", "message"),
-    [("Launches", None, "could not build a kernel .TypeError"), ("MOST_TABLE_BYTES", 8, "Use fewer classes")],
+    ("spoil", "message"),
+    [
+        (without_a_compiler, "could not build a kernel .RuntimeError: Failed to find C compiler"),
+        (lambda patch: patch.setattr("hotloop.states.device.station.MOST_TABLE_BYTES", 8), "Use fewer classes"),
+    ],
 )
-def test_a_batch_that_the_kernels_decline_is_added_on_the_host(name, value, message, monkeypatch):
+def test_a_batch_that_the_kernels_decline_is_added_on_the_host(spoil, message, monkeypatch):
     monkeypatch.setattr(placement, "kernel_device", lambda *_: torch.device("cpu"))
-    monkeypatch.setattr(f"hotloop.states.device.feed.{name}", value)
+    spoil(monkeypatch)
     metric, labels = hl.ConfusionMatrix(num_classes=3), torch.arange(3)
     with pytest.warns(UserWarning, match=message):
         metric.update(labels, labels)

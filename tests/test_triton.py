@@ -47,13 +47,17 @@ def without_custom(family):
 def launches(monkeypatch):
     """The name of each kernel launched."""
     names, kind = [], type(devices.device_at(torch.zeros(1, device=DEVICE).device))
-    launcher = kind.launcher
+    load = kind.load
 
     def counting(self, kernel, *rest):
-        launch = launcher(self, kernel, *rest)
-        return lambda *arguments: (names.append(kernel.__name__), launch(*arguments))
+        def bound(*sizes):
+            launch = loaded(*sizes)
+            return lambda *arguments: (names.append(kernel.__name__), launch(*arguments))
 
-    monkeypatch.setattr(kind, "launcher", counting)
+        loaded = load(self, kernel, *rest)
+        return bound
+
+    monkeypatch.setattr(kind, "load", counting)
     return names
 
 
@@ -152,6 +156,41 @@ class TestUpdate:
                 metric.update(*batch)
         metric.update(*batch)
         assert (metric.compute() == 2 * sk.confusion_matrix(LABELS, SCORES.argmax(1))).all()
+
+    def test_a_varying_number_of_classes_shares_its_memory_and_kernels(self):
+        metric, seen = hl.MetricSet([hl.Accuracy(), hl.Recall(average=None)]), []
+        for classes in 12, 5, 9:
+            seen.append(classes - 1)
+            metric.update(*tensors(np.eye(classes)[-1:], seen[-1:]))
+        assert len(metric._feed.device.feed.stations) == 1
+        assert metric.compute()["Recall"].tolist() == [label in seen for label in range(12)]
+        metric.update(*tensors(np.eye(7)[:1], [7]))
+        with pytest.raises(ValueError, match=r"outside 0 to 6\. preds has 7 classes"):
+            metric.compute()
+
+    def test_kept_rows_leave_the_device_past_a_limit(self, monkeypatch):
+        monkeypatch.setattr("hotloop.states.device.station.MOST_KEPT_BYTES", 400)
+        metric = hl.AUROC()
+        for rows in np.split(np.arange(40), 4):
+            metric.update(*tensors(SCORES[rows, 0], LABELS[rows] > 0))
+        assert len(metric._accumulators[0].on_devices.batches) == 1
+        assert metric.compute() == pytest.approx(sk.roc_auc_score(LABELS > 0, SCORES[:, 0]))
+
+    @pytest.mark.parametrize("make", [hl.Sum, lambda: hl.Window(hl.Sum(), 2)], ids=["plain", "window"])
+    def test_it_goes_on_while_another_thread_waits_for_a_read(self, make, monkeypatch):
+        def update_meanwhile(tensor):
+            thread = threading.Thread(target=metric.update, args=tensors(4.0), daemon=True)
+            thread.start()
+            thread.join(30)
+            assert not thread.is_alive()
+            return cpu(tensor)
+
+        metric, cpu = make(), torch.Tensor.cpu
+        metric.update(*tensors(1.0))
+        with monkeypatch.context() as patch:
+            patch.setattr(torch.Tensor, "cpu", update_meanwhile)
+            assert metric.compute() == 1
+        assert metric.compute() == 5
 
     def test_threads_lose_no_batch(self):
         metric, (values,) = hl.Sum(), tensors(np.ones(5))
@@ -262,6 +301,12 @@ class TestBadValues:
             clean.update(*tensors(SCORES, LABELS))
         np.testing.assert_equal(metric.compute(), clean.compute())
 
+    def test_they_fix_no_width(self):
+        metric, (two, three, weight) = hl.RMSE(), tensors(np.ones((1, 2)), np.ones((1, 3)), [-1])
+        metric.update(three, three, weight=weight)
+        metric.forget_bad_batches()
+        assert metric(two, two) == 0
+
     def test_a_call_raises_at_once_and_leaves_nothing_to_raise(self):
         metric = hl.F1(average="macro")
         with pytest.raises(ValueError, match="ignore_index=-100"):
@@ -287,7 +332,7 @@ class TestState:
         monkeypatch.setattr(torch.Tensor, "cpu", lambda tensor: (sizes.append(tensor.nbytes), cpu(tensor))[1])
         assert metric.compute() == metric.compute()
         assert len(sizes) == 2
-        assert max(sizes) < 1000
+        assert max(sizes) < 2000
 
     @pytest.mark.parametrize("family", FAMILIES)
     def test_it_merges_with_batches_from_the_host_and_is_stored(self, family, monkeypatch):

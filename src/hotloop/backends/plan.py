@@ -110,9 +110,13 @@ def _width(layout: Layout, request: Request) -> int:
     return int(statistic in _TABLES_OF_ONE)
 
 
+def limit_of_scores(classes: int) -> tuple[int, str]:
+    return classes, f"preds has {classes} classes, numbered from 0."
+
+
 def _label_limit(layout: Layout, request: Request) -> tuple[int, str]:
     if layout.reading in (Reading.CLASS_SCORES, Reading.SOFT_TARGETS):
-        return layout.columns, f"preds has {layout.columns} classes, numbered from 0."
+        return limit_of_scores(layout.columns)
     if layout.reading == Reading.BINARY_SCORES:
         return 2, "Float preds of target's shape are binary scores; for predicted labels pass task='multiclass'."
     if request.task in ("binary", "multilabel") or request.binary_average:

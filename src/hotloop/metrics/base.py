@@ -59,7 +59,7 @@ class Stream(ABC, Generic[Value]):
 
     @eager
     def forget_bad_batches(self) -> None:
-        """Stop raising for the batches with bad values that a GPU has left out. The others stay."""
+        """Stop raising for the batches with bad values that a GPU has left out. The others stay. Waits."""
         forget_faults(self._accumulators)
 
     @eager

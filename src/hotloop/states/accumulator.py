@@ -49,9 +49,9 @@ class Accumulator:
     def check_width(self, width: int) -> None:
         """Raises if rows of this many labels or outputs do not go with those seen so far."""
 
-    def absorb(self, batches: Sequence[State]) -> None:
-        """Takes single batches that waited on a device, oldest first."""
-        self.base = self.base.merged(merge_all(batches))
+    def with_batches(self, base: Any, batches: Sequence[State]) -> State:
+        """`base` after single batches that waited on a device, oldest first."""
+        return base.merged(merge_all(batches))  # type: ignore[no-any-return]
 
 
 class KernelAccumulator(Accumulator):
@@ -87,31 +87,37 @@ def tallies_of(accumulators: Sequence[Accumulator]) -> list[Any]:
 def states_of(accumulators: Sequence[Accumulator]) -> list[State]:
     """As of one moment, so that a batch is in all of them or in none."""
     with lock:
-        on_devices = _from_devices(accumulators, raises=True)
-        tallies = tallies_of(accumulators)
+        states, snapshot, tallies = (
+            [each.base for each in accumulators],
+            _snapshot(accumulators),
+            tallies_of(accumulators),
+        )
         reports = iter(runtime.core.snapshots(tallies) if tallies else ())
-        states = [
-            each.base if each.tally is None else each.base.merged(each.state_from(next(reports)))
-            for each in accumulators
-        ]
-        for place, parts in enumerate(on_devices):
-            for part in parts:
-                fix_widths([(accumulators[place], part.width)])  # a replayed graph adds batches unseen
-                states[place] = states[place].merged(part)
-        return states
+    return [
+        state if each.tally is None else state.merged(each.state_from(next(reports)))
+        for each, state in zip(accumulators, snapshot.states(raises=True) if snapshot else states, strict=True)
+    ]
 
 
-def _from_devices(accumulators: Sequence[Accumulator], raises: bool) -> list[list[State]]:
-    for each in accumulators:
-        if each.on_devices is not None:
-            return each.on_devices.collect(accumulators, raises)  # type: ignore[no-any-return]
-    return []
+def _snapshot(accumulators: Sequence[Accumulator]) -> Any:
+    if not any(each.on_devices for each in accumulators):
+        return None
+    from hotloop.states.device.tallies import Snapshot  # here, since it needs torch
+
+    return Snapshot(accumulators)
+
+
+def settle(accumulators: Sequence[Accumulator]) -> None:
+    """Brings their single batches to the host."""
+    with lock:
+        snapshot = _snapshot(accumulators)
+    snapshot.states(raises=False)
 
 
 def settle_windows(accumulators: Sequence[Accumulator]) -> None:
-    """Brings their batches to the host, so that what comes next takes its place behind them."""
-    waiting = [each for each in accumulators if each.most_batches and each.on_devices and each.on_devices.batches]
-    _from_devices(waiting, raises=False)
+    """So that what comes next takes its place behind the batches on a device."""
+    if waiting := [each for each in accumulators if each.on_devices and each.most_batches and each.on_devices.batches]:
+        settle(waiting)
 
 
 def fix_widths(widths: Sequence[tuple[Accumulator, int]]) -> None:
@@ -130,6 +136,11 @@ def forget_faults(accumulators: Sequence[Accumulator]) -> None:
         for each in accumulators:
             if each.on_devices is not None:
                 each.on_devices.forget_faults()
+        for each, state in zip(accumulators, states_of(accumulators), strict=True):
+            if not state.width:  # only a bad batch can have fixed it
+                each.device_width = 0
+                if each.tally is not None:
+                    each.tally.width = 0
 
 
 def add_to_all(accumulators: Sequence[Accumulator], states: Sequence[State]) -> None:

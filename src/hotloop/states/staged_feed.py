@@ -36,9 +36,8 @@ class WindowAccumulator(Accumulator):
         self.source.device_width = self.device_width
         self.source.check_width(width)
 
-    def absorb(self, batches: Sequence[State]) -> None:
-        self.base = functools.reduce(Recent.pushed, batches, self.base)
-        self.device_width = 0  # the model has it now
+    def with_batches(self, base: Recent, batches: Sequence[State]) -> Recent:
+        return functools.reduce(Recent.pushed, batches, base)
 
 
 class StagedFeed:

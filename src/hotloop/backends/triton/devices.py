@@ -12,7 +12,16 @@ import torch
 from triton.backends.compiler import GPUTarget
 
 from hotloop.backends.dtypes import BFLOAT16, Array
-from hotloop.backends.triton.launcher import Arguments, Grid, Launch, compiled, launch_of, signature_of, with_addresses
+from hotloop.backends.triton.launcher import Arguments, Grid, Kernel, Launch, compiled, loaded, nested, signature_of
+
+WARM_UP = (
+    "A metric makes its state and its kernels at its first batch of a kind, which a CUDA graph cannot capture. "
+    "Before the capture, call update() with such a batch, and then reset()."
+)
+
+
+class BuildError(RuntimeError):
+    """Triton needs a C compiler, a writable cache and a recent driver."""
 
 
 class Buffer:
@@ -46,7 +55,7 @@ class Device:
         self.place = place
         self.index: int = place.index
         self.stream: Callable[[], int] = functools.partial(torch._C._cuda_getCurrentRawStream, self.index)
-        self._kernels: dict[tuple[Any, ...], Any] = {}
+        self._kernels: dict[tuple[Any, ...], Kernel | Exception] = {}
 
     def selected(self) -> AbstractContextManager[object]:
         return _ALREADY if torch._C._cuda_getDevice() == self.index else torch.cuda.device(self.index)
@@ -70,12 +79,23 @@ class Device:
         with self.selected():
             return _tensor_of(array, pinned=True).to(self.place, non_blocking=True)
 
-    def launcher(self, kernel: Any, grid: Grid, arguments: Arguments, address_count: int) -> Launch:
-        key = kernel.__name__, signature_of(arguments[:-1]), arguments[-1]
-        with self.selected():
-            if key not in self._kernels:
-                self._kernels[key] = compiled(kernel, arguments, self.target())
-            return launch_of(self._kernels[key], grid, arguments, address_count)
+    def load(self, kernel: Any, addresses: Arguments, sizes: Arguments, constant: object) -> Kernel:
+        """For addresses and sizes of the same form as these."""
+        key = kernel.__name__, signature_of((addresses, sizes)), constant
+        if key not in self._kernels:
+            if self.is_capturing():
+                raise ValueError(WARM_UP)
+            try:
+                with self.selected():
+                    binary = compiled(kernel, (*addresses, *sizes, constant), self.target())
+                    self._kernels[key] = loaded(binary, addresses, sizes, constant)
+            except Exception as error:  # kept, since a second try would take as long
+                self._kernels[key] = error
+        found = self._kernels[key]
+        if isinstance(found, Exception):
+            last_line = "".join(str(found).strip().splitlines()[-1:])
+            raise BuildError(f"Triton could not build a kernel ({type(found).__name__}: {last_line})") from found
+        return found
 
     def target(self) -> Any:
         major, minor = torch.cuda.get_device_capability(self.place)
@@ -102,12 +122,15 @@ class Interpreter(Device):
     def upload(self, array: Array) -> Any:
         return _tensor_of(array, pinned=False)
 
-    def launcher(self, kernel: Any, grid: Grid, arguments: Arguments, address_count: int) -> Launch:
-        def launch(addresses: tuple[int, ...], stream: int) -> None:
-            with np.errstate(all="ignore"):
-                kernel[grid](*with_addresses(arguments, addresses))
+    def load(self, kernel: Any, addresses: Arguments, sizes: Arguments, constant: object) -> Kernel:
+        def bound(grid: Grid, sizes: Arguments) -> Launch:
+            def launch(flat: tuple[int, ...], stream: int) -> None:
+                with np.errstate(all="ignore"):
+                    kernel[grid](*nested(flat, addresses), *sizes, constant)
 
-        return launch
+            return launch
+
+        return bound
 
 
 _ALREADY = nullcontext()

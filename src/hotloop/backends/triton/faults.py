@@ -8,7 +8,7 @@ import numpy as np
 
 from hotloop.backends import checks
 from hotloop.backends.dtypes import Array
-from hotloop.backends.plan import Pass
+from hotloop.backends.plan import Pass, limit_of_scores
 from hotloop.backends.triton.recipe import Recipe
 from hotloop.backends.triton.variant import Fault, Header
 
@@ -17,6 +17,9 @@ def explanation(header: Array, passes: Sequence[Pass], recipes: Sequence[Recipe]
     """What the host would have said of the value that the header holds."""
     place, fault = int(header[Header.FAULT_PASS]), Fault(int(header[Header.FAULT]))
     step, recipe, value = passes[place], recipes[place], header[[Header.FAULT_VALUE]]
+    if recipe.reading == "class_scores":  # batches of any width share a tally
+        limit, reason = limit_of_scores(int(header[Header.FAULT_CLASSES]))
+        step = step._replace(label_limit=limit, limit_reason=reason)
     if fault in (Fault.SOFT_SUM, Fault.SOFT_NEGATIVE):
         return checks.why_not_soft(f"{'sums to' if fault == Fault.SOFT_SUM else 'holds'} {value[0]:.6g}")
     try:

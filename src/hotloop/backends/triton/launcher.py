@@ -1,11 +1,12 @@
 """Compiling a kernel, and launching it with little work on the host.
 
-A kernel's arguments are numbers in nested tuples, and last a constant. The first numbers are addresses, which
-change from launch to launch. The others do not.
+A kernel takes addresses, which change from launch to launch; sizes, which change with the batch's shape; and last
+a constant. Addresses and sizes are numbers in nested tuples.
 """
 
 from __future__ import annotations
 
+import array
 import ctypes
 import functools
 import itertools
@@ -19,7 +20,8 @@ from triton.compiler import ASTSource
 
 Grid = tuple[int, int, int]
 Arguments = tuple[Any, ...]
-Launch = Callable[[tuple[int, ...], int], None]  # takes the addresses and the stream
+Launch = Callable[[tuple[int, ...], int], None]  # takes the addresses, flat, and the stream
+Kernel = Callable[[Grid, Arguments], Launch]  # takes the sizes
 
 _WARPS = 4
 # Without fused multiply-adds, the compiled code rounds as the interpreter does.
@@ -39,48 +41,48 @@ def compiled(kernel: Any, arguments: Arguments, target: Any) -> Any:
     return triton.compile(source, target=target, options=_OPTIONS)
 
 
-def with_addresses(arguments: Arguments, addresses: tuple[int, ...]) -> Arguments:
-    numbers = itertools.chain(addresses, _flat(arguments[:-1])[len(addresses) :])
-    return *_refilled(arguments[:-1], numbers), arguments[-1]
+def nested(addresses: tuple[int, ...], like: Arguments) -> Arguments:
+    return tuple(_refilled(like, iter(addresses)))
 
 
-def launch_of(binary: Any, grid: Grid, arguments: Arguments, address_count: int) -> Launch:
+def loaded(binary: Any, like: Arguments, sizes_like: Arguments, constant: object) -> Kernel:
     """Calls the driver with parameters that are packed once. Triton's launcher would double an update's time."""
-    runner = binary[grid]  # loads it on the current device
+    binary[1, 1, 1]  # loads it on the current device
+    count, is_plain = len(_flat(like)), has_plain_parameters(binary, (*like, *sizes_like, constant))
+    write = struct.Struct(f"{count}q").pack_into
 
-    def through_triton(addresses: tuple[int, ...], stream: int) -> None:
-        runner(*with_addresses(arguments, addresses), stream=stream)
+    def bound(grid: Grid, sizes: Arguments) -> Launch:
+        def through_triton(addresses: tuple[int, ...], stream: int) -> None:
+            binary[grid](*nested(addresses, like), *sizes, constant, stream=stream)
 
-    if not has_plain_parameters(binary, arguments):
-        return through_triton
-    numbers = _flat(arguments[:-1]) + [0] * _TRITONS_OWN
-    values = (ctypes.c_int64 * len(numbers))(*numbers)
-    first = ctypes.addressof(values)
-    pointers = (ctypes.c_void_p * len(numbers))(*range(first, first + ctypes.sizeof(values), 8))
-    write, queue = struct.Struct(f"{address_count}q").pack_into, ctypes.c_void_p()
-    shape = *grid, 32 * _WARPS, 1, 1, binary.metadata.shared
-    call = functools.partial(_driver().cuLaunchKernel, ctypes.c_void_p(binary.function), *shape, queue, pointers, None)
+        if not is_plain:
+            return through_triton
+        values = array.array("q", [0] * count + _flat(sizes) + [0] * _TRITONS_OWN)
+        first = values.buffer_info()[0]
+        pointers = (ctypes.c_void_p * len(values)).from_buffer(
+            array.array("Q", range(first, first + 8 * len(values), 8))
+        )
+        function, queue = ctypes.c_void_p(binary.function), ctypes.c_void_p()
+        shape = *grid, 32 * _WARPS, 1, 1, binary.metadata.shared
+        call = functools.partial(_driver().cuLaunchKernel, function, *shape, queue, pointers, None)
 
-    def launch(addresses: tuple[int, ...], stream: int) -> None:
-        write(values, 0, *addresses)
-        queue.value = stream
-        if call():  # nothing ran. Triton gives a new thread its context, and names any other error.
-            through_triton(addresses, stream)
+        def launch(addresses: tuple[int, ...], stream: int) -> None:
+            write(values, 0, *addresses)
+            queue.value = stream
+            if call():  # nothing ran. Triton gives a new thread its context, and names any other error.
+                through_triton(addresses, stream)
 
-    return launch
+        return launch
+
+    return bound
 
 
 def has_plain_parameters(binary: Any, arguments: Arguments) -> bool:
-    """Whether this version of Triton has laid them out as `launch_of` expects."""
+    """Whether this version of Triton has laid them out as `loaded` expects."""
     scratch = [getattr(binary.metadata, f"{kind}_scratch_size", None) for kind in ("global", "profile")]
-    return scratch == [0, 0] and _parameters(binary) == ["64"] * (len(_flat(arguments[:-1])) + _TRITONS_OWN)
-
-
-@functools.cache
-def _parameters(binary: Any) -> list[str]:
-    """The bits of each."""
     declaration = binary.asm["ptx"].partition(".entry")[2].partition(")")[0]
-    return re.findall(r"\.param\s+\D*(\d+)", declaration)
+    bits = re.findall(r"\.param\s+\D*(\d+)", declaration)
+    return scratch == [0, 0] and bits == ["64"] * (len(_flat(arguments[:-1])) + _TRITONS_OWN)
 
 
 @functools.cache
@@ -88,8 +90,11 @@ def _driver() -> ctypes.CDLL:
     return ctypes.CDLL("libcuda.so.1")
 
 
-def _flat(argument: Any) -> list[int]:
-    return [number for part in argument for number in _flat(part)] if isinstance(argument, tuple) else [argument]
+def _flat(arguments: Arguments) -> list[int]:
+    numbers: list[int] = []
+    for part in arguments:
+        numbers += _flat(part) if isinstance(part, tuple) else [part]
+    return numbers
 
 
 def _refilled(argument: Any, values: Iterator[Any]) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -10,8 +11,9 @@ from hotloop.backends.triton import tiling
 from hotloop.backends.triton.devices import Buffer, Device
 from hotloop.backends.triton.kernels.commit import commit
 from hotloop.backends.triton.kernels.scan import scan
+from hotloop.backends.triton.launcher import Kernel
 from hotloop.backends.triton.recipe import Recipe
-from hotloop.backends.triton.tiling import Extent, View
+from hotloop.backends.triton.tiling import Extent, Tiling, View
 from hotloop.backends.triton.variant import NOTES, Job, Scan, Scans, commit_of, table_starts
 
 _RESIDENT_PARTIALS = 2**13  # a larger batch allocates its own, which its time hides
@@ -35,15 +37,34 @@ class _Sums(NamedTuple):
     hot_cells: int
 
 
+class Kernels:
+    """Those of one set of recipes: a commit, and a scan for each way to walk a batch."""
+
+    def __init__(self, device: Device, recipes: list[Recipe], overwrites: tuple[bool, ...]) -> None:
+        self.device, self.recipes = device, recipes
+        self.jobs = commit_of(recipes, overwrites, device.commit_tile, device.commit_programs)
+        self._scans: dict[object, Kernel] = {}
+
+    @functools.cached_property
+    def commit(self) -> Kernel:
+        members, sums = (0,) * len(self.jobs.overwrites), (_Sums(0, 0, 0, 0),) * len(self.recipes)
+        return self.device.load(commit, (members, members, 0, 0), (0, sums), self.jobs)
+
+    def scan(self, tilings: tuple[Tiling, ...], extents: tuple[Extent, ...]) -> Kernel:
+        key = tilings, *(len(extent.sizes) for extent in extents)
+        if key not in self._scans:
+            scans = Scans(tuple(map(Scan, self.recipes, tilings, table_starts(self.recipes)[0])))
+            self._scans[key] = self.device.load(scan, ((0, 0, 0), (0,) * len(extents), 0, 0), (extents,), scans)
+        return self._scans[key]
+
+
 class Launches:
-    def __init__(
-        self, device: Device, views: list[View], passes: list[Pass], recipes: list[Recipe], overwrites: tuple[bool, ...]
-    ) -> None:
-        self.device = device
+    def __init__(self, kernels: Kernels, views: list[View], passes: list[Pass]) -> None:
+        self.device = device = kernels.device
+        recipes, jobs = kernels.recipes, kernels.jobs.jobs
         tiled = [
             tiling.tile(views, step, recipe, device.scan_programs) for step, recipe in zip(passes, recipes, strict=True)
         ]
-        scans = Scans(tuple(map(Scan, recipes, (each for each, _ in tiled), table_starts(recipes)[0])))
         work = max(
             extent.groups * math.ceil(recipe.columns / each.columns)
             for recipe, (each, extent) in zip(recipes, tiled, strict=True)
@@ -58,13 +79,10 @@ class Launches:
             sums.append(_Sums(extent.groups, recipe.columns, self.partials, extent.hot_cells))
             self.partials += extent.groups * recipe.slots * recipe.columns
 
-        jobs = commit_of(recipes, overwrites, device.commit_tile, device.commit_programs)
-        blocks = min(max(_blocks(job, sums[job.scan]) for job in jobs.jobs), device.commit_programs)
-        members, kept = (0,) * len(overwrites), (0,) * len(passes)  # stand-ins for addresses
-        scan_arguments = (0, 0, 0), kept, 0, 0, tuple(self.extents), scans
-        self._scan = device.launcher(scan, (programs, len(passes), 1), scan_arguments, 3 + len(kept) + 2)
-        commit_arguments = members, members, 0, 0, programs, tuple(sums), jobs
-        self._commit = device.launcher(commit, (blocks, len(jobs.jobs) + 1, 1), commit_arguments, 2 * len(members) + 2)
+        extents = tuple(self.extents)
+        self._scan = kernels.scan(tuple(each for each, _ in tiled), extents)((programs, len(passes), 1), (extents,))
+        blocks = min(max(_blocks(job, sums[job.scan]) for job in jobs), device.commit_programs)
+        self._commit = kernels.commit((blocks, len(jobs) + 1, 1), (programs, tuple(sums)))
 
     def run(
         self,

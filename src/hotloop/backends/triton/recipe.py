@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 from hotloop.backends.checks import HEAVIEST
 from hotloop.backends.layout import Reading
@@ -67,7 +68,7 @@ class Table(Constant):
     per_class: int = 0  # cells
     bins: int = 0
     from_logits: bool = False
-    is_open: bool = False  # it has room for any predicted label, and only the classes up to the highest are in use
+    is_open: bool = False  # it has room to spare, and the kernels note how many classes are in use
 
     @property
     def depth(self) -> int:
@@ -115,19 +116,19 @@ class Recipe(Constant):
     offset: float
     shares: tuple[Share, ...]
 
-    @property
+    @cached_property
     def terms(self) -> tuple[Term, ...]:
         return tuple(dict.fromkeys(term for share in self.shares for term in share.terms))
 
-    @property
+    @cached_property
     def tables(self) -> tuple[Table, ...]:
         return tuple(dict.fromkeys(share.table for share in self.shares if share.table))
 
-    @property
+    @cached_property
     def slots(self) -> int:
         return sum(term.slots for term in self.terms)
 
-    @property
+    @cached_property
     def columns(self) -> int:
         """For how many columns the terms are kept apart."""
         return self.shares[0].columns
@@ -138,60 +139,60 @@ class Recipe(Constant):
 
     # What a scan must find. Triton can read a property at compile time, but cannot call a method.
 
-    @property
+    @cached_property
     def keeps_rows(self) -> bool:
         return any(share.keeps_rows for share in self.shares)
 
-    @property
+    @cached_property
     def sums_down_columns(self) -> bool:
         return self.reading in ("pairs", "multilabel")
 
-    @property
+    @cached_property
     def is_open(self) -> bool:
         return any(table.is_open for table in self.tables)
 
-    @property
+    @cached_property
     def needs_rank(self) -> bool:
         return self._has("hits", "reciprocal_rank", "cell", "named", "calibration")
 
-    @property
+    @cached_property
     def needs_first_true(self) -> bool:
         return self._has("reciprocal_rank")
 
-    @property
+    @cached_property
     def needs_argmax(self) -> bool:
         return self._has("class_counts", "confusion")
 
-    @property
+    @cached_property
     def needs_softmax(self) -> bool:
         """Its values decide bins and small differences, so it is found in float64."""
         return self._has("brier", "calibration", "score_bins", from_logits=True)
 
-    @property
+    @cached_property
     def needs_mass(self) -> bool:
         return self.needs_softmax or self._has("logit_loss")
 
-    @property
+    @cached_property
     def needs_top(self) -> bool:
         return self.needs_mass or self.needs_argmax or self._has("calibration")
 
-    @property
+    @cached_property
     def needs_logit_loss(self) -> bool:
         return self._has("logit_loss")
 
-    @property
+    @cached_property
     def needs_probability_loss(self) -> bool:
         return self._has("probability_loss")
 
-    @property
+    @cached_property
     def needs_probabilities(self) -> bool:
         return self._has("brier", "score_bins", from_logits=False)
 
-    @property
+    @cached_property
     def needs_logit_bins(self) -> bool:
         return self._has("score_bins", from_logits=True)
 
-    @property
+    @cached_property
     def needs_whole_row(self) -> bool:
         """A loss on probabilities alone is a gather."""
         gathers = all(term.name in ("amount", "probability_loss") for term in self.terms)
@@ -200,6 +201,12 @@ class Recipe(Constant):
 
 def power_of_two(at_least: int) -> int:
     return 1 << max(at_least - 1, 0).bit_length()
+
+
+def _room_for(classes: int) -> int:
+    """Four sizes to a doubling, so that a number of classes that varies needs few kernels."""
+    step = max(power_of_two(classes) // 8, 16)
+    return math.ceil(classes / step) * step
 
 
 def recipe_of(step: Pass, weight_dtype: str | None) -> Recipe:
@@ -265,8 +272,8 @@ def _table(step: Pass, member: Member, weight_dtype: str | None) -> Table:
     if step.layout.reading == Reading.MULTILABEL:
         highest += _TILE_ROWS_BITS
         return Table("label_cells", 4 * member.width, lowest, limbs())
-    classes, is_open = step.label_limit, not step.classes
+    classes = _room_for(step.label_limit)
     if statistic == Statistic.CONFUSION:
-        return Table("confusion", classes**2, lowest, limbs(), is_open=is_open)
+        return Table("confusion", classes**2, lowest, limbs(), is_open=True)
     per_class = 4 if weight_dtype else 3  # hits, false alarms, misses; and mentions by rows of weight 0
-    return Table("class_counts", per_class * classes, lowest, limbs(), per_class, is_open=is_open)
+    return Table("class_counts", per_class * classes, lowest, limbs(), per_class, is_open=True)

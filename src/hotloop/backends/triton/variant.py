@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import zlib
 from dataclasses import dataclass
 from enum import IntEnum
 from itertools import accumulate
+from pathlib import Path
 
 from hotloop.backends.triton.constant import Constant
 from hotloop.backends.triton.recipe import Recipe, Table, Term, power_of_two
 from hotloop.backends.triton.tiling import Tiling
+
+# Triton's disk cache knows these records by their fields, not by the code of their properties.
+_EDITION = zlib.crc32(b"".join(Path(__file__).with_stem(name).read_bytes() for name in ("recipe", "tiling")))
 
 # Each program of a scan leaves its notes: how many values were bad, the kind and value of one, and the classes seen.
 NOTES = 4
@@ -21,9 +26,10 @@ class Header(IntEnum):
     CLASSES = 1  # in use in an open table
     BAD_BATCHES = 2
     BAD_VALUES = 3
-    FAULT = 4  # the kind, pass and value of one bad value in the first bad batch
+    FAULT = 4  # the kind, pass and value of one bad value in the first bad batch, and that batch's classes
     FAULT_PASS = 5
     FAULT_VALUE = 6
+    FAULT_CLASSES = 7
 
 
 HEADER = len(Header)
@@ -50,6 +56,7 @@ class Scan(Constant):
 @dataclass(frozen=True)
 class Scans(Constant):
     passes: tuple[Scan, ...]
+    edition: int = _EDITION
 
 
 @dataclass(frozen=True)
@@ -80,6 +87,7 @@ class Commit(Constant):
     overwrites: tuple[bool, ...]  # for each member
     open_scans: tuple[int, ...]  # for each member, its pass if its table is open, or else -1
     tile: int
+    edition: int = _EDITION
 
 
 def table_starts(recipes: list[Recipe]) -> tuple[list[tuple[int, ...]], int]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import Any, NamedTuple
 
@@ -21,8 +20,6 @@ from hotloop.states.moments import Moments
 from hotloop.states.state import State
 from hotloop.states.totals import Largest, OutputTotals
 
-_SMALL_TRANSFER = 2**15
-
 
 class Form(NamedTuple):
     """What a tally holds."""
@@ -40,9 +37,10 @@ class Form(NamedTuple):
         return HEADER + self.share.sums + (self.share.table.cells if self.share.table else 0)
 
     @property
-    def is_worth_trimming(self) -> bool:
-        table = self.share.table
-        return bool(table and table.is_open and self.request.num_classes is None and table.cells > _SMALL_TRANSFER)
+    def is_mostly_empty(self) -> bool:
+        """Predicted labels without num_classes get room for the most classes that there may be."""
+        has_labels = self.recipes[self.scan].reading == "labels"
+        return has_labels and self.share.table is not None and self.request.num_classes is None
 
     def size_for(self, classes: int) -> int:
         table = self.share.table
@@ -59,9 +57,7 @@ class KeptRows:
         self.second = width if recipe.reading in ("vectors", "multilabel") else 1  # targets, or labels, in a row
         self.buffer = Buffer(device, rows * (width + self.second + recipe.has_weights), zeroed=False)
 
-    @functools.cached_property
-    def state(self) -> Kept:
-        numbers = self.buffer.claimed().cpu().numpy()
+    def state(self, numbers: Array) -> Kept:
         first, second, weights = np.split(numbers, self.rows * np.cumsum([self.width, self.second]))
         values, labels = first.reshape(self.rows, -1), second.reshape(self.rows, -1)
         counts = weights > 0 if self.recipe.has_weights else np.ones(self.rows, bool)
@@ -75,12 +71,10 @@ class KeptRows:
         )
 
 
-def state_of(numbers: Array, form: Form, kept: KeptRows | None) -> State:
+def state_of(numbers: Array, form: Form) -> State:
     kind, share = kind_of(form.request), form.share
-    if not numbers[Header.BATCHES] or (share.keeps_rows and kept is None):
+    if not numbers[Header.BATCHES]:
         return kind()  # type: ignore[no-any-return]
-    if kept is not None and share.keeps_rows:
-        return kept.state
     sums = numbers[HEADER : HEADER + share.sums].reshape(-1, share.columns)
     has_weights = form.recipes[form.scan].has_weights
     if form.request.statistic.is_regression:

@@ -6,14 +6,13 @@ from collections import deque
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-import torch
-
 from hotloop.backends.dtypes import Array
 from hotloop.backends.triton.devices import Buffer, Device
 from hotloop.backends.triton.faults import explanation
 from hotloop.backends.triton.variant import HEADER, Header
+from hotloop.states import accumulator
 from hotloop.states.device.decoding import Form, KeptRows, state_of
+from hotloop.states.device.transfer import Transfer
 from hotloop.states.state import State
 
 if TYPE_CHECKING:
@@ -25,6 +24,11 @@ class Tally(NamedTuple):
     form: Form
     kept: KeptRows | None = None
 
+    def state(self, numbers: dict[Buffer, Array]) -> State:
+        if self.kept and numbers[self.buffer][Header.BATCHES]:
+            return self.kept.state(numbers[self.kept.buffer])
+        return state_of(numbers[self.buffer], self.form)
+
 
 class OnDevices:
     """Of one accumulator."""
@@ -32,6 +36,8 @@ class OnDevices:
     def __init__(self, most_batches: int | None) -> None:
         self.lasting: dict[Any, Tally] = {}  # one for each device and kind of batch
         self.batches: deque[Tally] = deque(maxlen=most_batches)  # single ones that the host has not read yet
+        self.kept_bytes = 0  # pushed since the last read
+        self.generation = 0  # counts the times that batches were taken out
 
     def lasting_tally(self, key: object, device: Device, form: Form) -> Buffer:
         """Where each batch has its own tally, this one takes only the faults."""
@@ -39,8 +45,18 @@ class OnDevices:
             self.lasting[key] = Tally(Buffer(device, HEADER if form.is_single else form.size, zeroed=True), form)
         return self.lasting[key].buffer
 
+    def push(self, tally: Tally) -> None:
+        self.batches.append(tally)
+        self.kept_bytes += tally.kept.buffer.tensor.nbytes if tally.kept else 0
+
+    def take_out(self, batches: Sequence[Tally]) -> None:
+        taken = {tally.buffer for tally in batches}
+        while self.batches and self.batches[0].buffer in taken:
+            self.batches.popleft()
+        self.kept_bytes, self.generation = 0, self.generation + 1
+
     def clear(self) -> None:
-        self.batches.clear()
+        self.take_out(self.batches)
         for tally in self.lasting.values():
             tally.buffer.claimed().zero_()
 
@@ -48,39 +64,64 @@ class OnDevices:
         for tally in self.lasting.values():
             tally.buffer.claimed()[Header.BAD_BATCHES : HEADER].zero_()
 
-    @staticmethod
-    def collect(accumulators: Sequence[Accumulator], raises: bool) -> list[list[State]]:
-        """Moves single batches into each accumulator's base, and returns the states of its lasting tallies."""
-        held = [each.on_devices or OnDevices(None) for each in accumulators]
-        tallies = [tally for each in held for tally in (*each.lasting.values(), *each.batches)]
-        numbers = dict(zip(map(id, tallies), _fetched(tallies), strict=True))
-        for each in held if raises else ():
-            _raise_faults([(tally.form, numbers[id(tally)]) for tally in each.lasting.values()])
 
-        states = []
-        for accumulator, each in zip(accumulators, held, strict=True):
-            if each.batches:
-                accumulator.absorb([state_of(numbers[id(tally)], tally.form, tally.kept) for tally in each.batches])
-                each.batches.clear()
-            used = [tally for tally in each.lasting.values() if numbers[id(tally)][Header.BATCHES]]
-            states.append([state_of(numbers[id(tally)], tally.form, None) for tally in used])
+class _Held(NamedTuple):
+    base: State
+    generation: int
+    lasting: list[Tally]
+    batches: list[Tally]
+
+
+class Snapshot:
+    """Made under the lock, which takes no wait. It is read outside, so that no other thread waits with it."""
+
+    def __init__(self, accumulators: Sequence[Accumulator]) -> None:
+        self.accumulators, self.held = accumulators, []
+        for each in accumulators:
+            own = each.on_devices or OnDevices(None)
+            self.held.append(_Held(each.base, own.generation, list(own.lasting.values()), list(own.batches)))
+        self.transfer = _transfer_of([tally for held in self.held for tally in (*held.lasting, *held.batches)])
+
+    def states(self, raises: bool) -> list[State]:
+        """Each base with all that lay on devices. Single batches also move into the accumulator's base for good."""
+        numbers, states = self.transfer.numbers(), []
+        for held in self.held if raises else ():
+            _raise_faults([(tally.form, numbers[tally.buffer]) for tally in held.lasting])
+        for each, held in zip(self.accumulators, self.held, strict=True):
+            state = held.base
+            if held.batches:
+                state = each.with_batches(state, [tally.state(numbers) for tally in held.batches])
+                with accumulator.lock:
+                    if each.base is held.base and each.on_devices.generation == held.generation:
+                        each.base, each.device_width = state, 0
+                        each.on_devices.take_out(held.batches)
+            parts = [tally.state(numbers) for tally in held.lasting if numbers[tally.buffer][Header.BATCHES]]
+            if len({part.width for part in (state, *parts)} - {0}) > 1:
+                raise ValueError("A replayed CUDA graph has added rows of another width. Call reset().")
+            for part in parts:
+                state = state.merged(part)
+            states.append(state)
         return states
 
 
 def read_batch(tallies: list[Tally]) -> list[State]:
     """Raises as the host would have, if the batch was bad."""
-    numbers, form = _fetched(tallies), tallies[0].form
-    if numbers[0][Header.BAD_BATCHES]:
-        raise ValueError(explanation(numbers[0], form.passes, form.recipes))
-    return [state_of(each, tally.form, tally.kept) for each, tally in zip(numbers, tallies, strict=True)]
+    numbers, (buffer, form, _) = _transfer_of(tallies).numbers(), tallies[0]
+    if numbers[buffer][Header.BAD_BATCHES]:
+        raise ValueError(explanation(numbers[buffer], form.passes, form.recipes))
+    return [tally.state(numbers) for tally in tallies]
+
+
+def _transfer_of(tallies: list[Tally]) -> Transfer:
+    buffers = [each.buffer for tally in tallies for each in (tally, tally.kept) if each]
+    return Transfer(buffers, {tally.buffer: tally.form.size_for for tally in tallies if tally.form.is_mostly_empty})
 
 
 def _raise_faults(headers: list[tuple[Form, Array]]) -> None:
     bad = [(form, header) for form, header in headers if header[Header.BAD_BATCHES]]
     if bad:
-        batches, values = (
-            int(sum(header[field] for _, header in bad)) for field in (Header.BAD_BATCHES, Header.BAD_VALUES)
-        )
+        batches = int(sum(header[Header.BAD_BATCHES] for _, header in bad))
+        values = int(sum(header[Header.BAD_VALUES] for _, header in bad))
         form, header = bad[0]
         raise ValueError(
             f"{explanation(header, form.passes, form.recipes)}\n"
@@ -88,26 +129,3 @@ def _raise_faults(headers: list[tuple[Form, Array]]) -> None:
             f"{'batch, and left it' if batches == 1 else 'batches, and left them'} out. "
             "Call forget_bad_batches() to go on with the other batches, or reset()."
         )
-
-
-def _fetched(tallies: list[Tally]) -> list[Array]:
-    """An open table is mostly empty, so its header comes first and says how much to fetch."""
-    parts = [(tally.buffer, len(tally.buffer.tensor)) for tally in tallies]
-    wide = [place for place, tally in enumerate(tallies) if tally.form.is_worth_trimming and parts[place][1] > HEADER]
-    for place, header in zip(wide, _transferred([(parts[place][0], HEADER) for place in wide]), strict=True):
-        parts[place] = parts[place][0], tallies[place].form.size_for(int(header[Header.CLASSES]))
-    return _transferred(parts)
-
-
-def _transferred(parts: list[tuple[Buffer, int]]) -> list[Array]:
-    """The first numbers of each buffer, in one transfer from each device."""
-    arrays: dict[int, Array] = {}
-    for device in dict.fromkeys(buffer.device for buffer, _ in parts):
-        if device.is_capturing():
-            raise ValueError(
-                "Reading a metric waits for the GPU, which a CUDA graph cannot capture. Read it afterwards."
-            )
-        here = {place: buffer.claimed()[:size] for place, (buffer, size) in enumerate(parts) if buffer.device is device}
-        joined = torch.cat(list(here.values())).cpu().numpy()
-        arrays.update(zip(here, np.split(joined, np.cumsum([len(each) for each in here.values()])[:-1]), strict=True))
-    return [arrays[place] for place in range(len(parts))]

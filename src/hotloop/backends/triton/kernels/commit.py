@@ -13,7 +13,7 @@ from hotloop.backends.triton.kernels.access import doubles
 from hotloop.backends.triton.kernels.tables import LIMB_BITS
 from hotloop.backends.triton.variant import Header
 
-_BATCHES, _CLASSES, _BAD_BATCHES, _BAD_VALUES, _FAULT, _FAULT_PASS, _FAULT_VALUE = (
+_BATCHES, _CLASSES, _BAD_BATCHES, _BAD_VALUES, _FAULT, _FAULT_PASS, _FAULT_VALUE, _FAULT_CLASSES = (
     tl.constexpr(int(field)) for field in Header
 )
 _CHUNK = tl.constexpr(512)
@@ -40,7 +40,8 @@ def commit(
     if (tl.program_id(1) == len(COMMIT.jobs)) & (tl.program_id(0) == 0):
         kind = tl.load(partials + each + first_bad, mask=bad_values > 0, other=0)
         example = tl.load(partials + 2 * each + first_bad, mask=bad_values > 0, other=0)
-        fault = bad_values, kind, (first_bad // programs).to(tl.float64), example
+        width = tl.load(classes_noted + first_bad, mask=bad_values > 0, other=0)
+        fault = bad_values, kind, (first_bad // programs).to(tl.float64), example, width
         for member in tl.static_range(len(tallies)):
             classes = _classes_seen(classes_noted, programs, COMMIT.open_scans[member])
             _write_header(tallies[member], ledgers[member], classes, fault, COMMIT.overwrites[member])
@@ -84,7 +85,7 @@ def _write_header(
     tally: tl.tensor, ledger: tl.tensor, classes: tl.tensor, fault: tl.tuple, OVERWRITES: tl.constexpr
 ) -> None:
     tally, ledger = doubles(tally), doubles(ledger)
-    bad_values, kind, scan, example = fault
+    bad_values, kind, scan, example, width = fault
     batches, classes = (bad_values == 0).to(tl.float64), tl.where(bad_values == 0, classes, 0.0)
     if not OVERWRITES:
         batches, classes = batches + tl.load(tally + _BATCHES), tl.maximum(classes, tl.load(tally + _CLASSES))
@@ -98,6 +99,7 @@ def _write_header(
     tl.store(ledger + _FAULT, kind, mask=is_first)
     tl.store(ledger + _FAULT_PASS, scan, mask=is_first)
     tl.store(ledger + _FAULT_VALUE, example, mask=is_first)
+    tl.store(ledger + _FAULT_CLASSES, width, mask=is_first)
 
 
 @triton.jit

@@ -32,6 +32,7 @@ def class_scores(
         named = access.read(targets, rows[3], TILING.target)
     label, notes = access.target_labels(named, rows[3], extent.columns, notes, RECIPE)
     weight, notes = access.row_weights(addresses, extent, rows, notes, TILING)
+    notes = notes[0], notes[1], notes[2], extent.columns.to(tl.float64)
     counts = label >= 0
     weight = tl.where(counts, weight, 0.0)
     own = access.read(scores + label.to(tl.int64) * extent.strides[0][0].to(tl.int64), counts, TILING.preds)
