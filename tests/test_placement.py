@@ -139,6 +139,20 @@ def test_predicted_labels_need_no_num_classes_on_a_device_either(monkeypatch):
         assert hl.ConfusionMatrix()(labels % 2000, labels % 2000).trace() == 2
 
 
+@pytest.mark.skipif(DEVICE != "cpu", reason="test_gpu.py takes real devices")
+def test_one_metric_takes_batches_from_the_host_and_two_devices(monkeypatch):
+    """Each spelling of the CPU is a device of its own to the interpreter."""
+    one, other = torch.device("cpu"), torch.device("cpu", 0)
+    metric, seen = hl.MetricSet([hl.Sum(), hl.Max(), hl.Window(hl.Sum(), 3)]), []
+    for step, place in enumerate([one, other, None, other, None, one], 1):
+        monkeypatch.setattr(placement, "kernel_device", lambda *_, place=place: place)
+        seen.append(np.full(step, 10.0**-step))
+        metric.update(seen[-1])
+    assert len(metric["Sum"]._accumulators[0].on_devices.lasting) == 2
+    whole, recent = np.concatenate(seen), np.concatenate(seen[-3:])
+    assert metric.compute() == pytest.approx({"Sum": whole.sum(), "Max": 0.1, "Window": recent.sum()}, 1e-12)
+
+
 def test_forcing_triton_without_a_gpu_names_the_interpreter(monkeypatch):
     monkeypatch.setenv("HOTLOOP_BACKEND", "triton")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)

@@ -188,6 +188,11 @@ def clipped(values: tl.tensor, LEAST: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def probability_loss(chance: tl.tensor, RECIPE: tl.constexpr) -> tl.tensor:
+    return -tl.log(clipped(chance, RECIPE.floor) + exactly(RECIPE.offset))
+
+
+@triton.jit
 def log1p(x: tl.tensor) -> tl.tensor:
     """For a finite x >= 0. The interpreter has no libdevice."""
     rounded = 1 + x

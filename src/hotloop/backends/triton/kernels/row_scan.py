@@ -1,19 +1,13 @@
-"""The row scan: a sweep along each row's class scores finds the label's rank, the argmax and the softmax's sum.
-
-Triton 3.6 crashes on a loop that only accumulates a reduction of a bare load, so none here does.
-"""
+"""The row scan: a sweep along each row's class scores finds the label's rank, the argmax and the softmax's sum."""
 
 from __future__ import annotations
 
 import triton
 import triton.language as tl
 
-from hotloop.backends.triton.kernels import access, kept, tables, terms
+from hotloop.backends.triton.kernels import access, kept, soft_targets, tables, terms
 from hotloop.backends.triton.kernels.access import INF, NAN_RANK
-from hotloop.backends.triton.variant import Fault
 
-_BAD_SOFT_SUM = tl.constexpr(int(Fault.SOFT_SUM))
-_BAD_SOFT_NEGATIVE = tl.constexpr(int(Fault.SOFT_NEGATIVE))
 _LARGEST_32 = tl.constexpr(3.4028234663852886e38)
 _LARGEST_64 = tl.constexpr(1.7976931348623157e308)
 
@@ -27,7 +21,7 @@ def class_scores(
     scores = access.starts(addresses[0], extent.strides[0], extent.sizes, rows, TILING.preds)
     targets = access.starts(addresses[1], extent.strides[1], extent.sizes, rows, TILING.target)
     if RECIPE.reading == "soft_targets":
-        named, soft_mass, notes = _heaviest_targets(targets, extent, rows[3], notes, SCAN)
+        named, soft_mass, notes = soft_targets.heaviest(targets, extent, rows[3], notes, SCAN)
     else:
         named = access.read(targets, rows[3], TILING.target)
     label, notes = access.target_labels(named, rows[3], extent.columns, notes, RECIPE)
@@ -79,7 +73,7 @@ def class_scores(
                 loss = loss * soft_mass + soft_losses[0]
             sums += (terms.total(loss, weight),)
         elif RECIPE.terms[i].name == "probability_loss":
-            loss = soft_losses[1] if RECIPE.reading == "soft_targets" else _probability_loss(own, RECIPE)
+            loss = soft_losses[1] if RECIPE.reading == "soft_targets" else access.probability_loss(own, RECIPE)
             sums += (terms.total(loss, weight),)
         elif RECIPE.terms[i].name == "brier":
             error = (other_squares + others * others) / (mass * mass) if RECIPE.terms[i].from_logits else squared_error
@@ -135,7 +129,7 @@ def _sweep(
             if RECIPE.needs_argmax:
                 first_highest = tl.min(tl.where(x == highest[:, None], place, TILING.columns), 1)
                 argmax = tl.where(highest > top, first + first_highest, argmax)
-            top = tl.where(highest > top, highest, top)
+            top = tl.where(highest > top, highest, top)  # Triton 3.6 crashes on a maximum of a bare load here
             if RECIPE.needs_mass:
                 softmax = _with_powers(softmax, others, highest, RECIPE)
         if RECIPE.needs_probabilities:
@@ -146,7 +140,7 @@ def _sweep(
             _bin_chances(chance, column, is_own, tl.where(inside, weight[:, None], 0.0), staged, RECIPE, False)
         if RECIPE.reading == "soft_targets" and (RECIPE.needs_logit_loss or RECIPE.needs_probability_loss):
             share = access.read(access.across(targets, column, extent.strides[1], TILING.target), inside, TILING.target)
-            soft_losses, notes = _with_soft_losses(soft_losses, x, share.to(tl.float64), own, notes, RECIPE)
+            soft_losses, notes = soft_targets.with_losses(soft_losses, x, share.to(tl.float64), own, notes, RECIPE)
         if RECIPE.keeps_rows:
             kept.keep(kept_address, 0, extent.columns.to(tl.int64), rows, column, x)
     has_nan |= softmax[1] != softmax[1]
@@ -237,11 +231,6 @@ def _logit_loss(
 
 
 @triton.jit
-def _probability_loss(chance: tl.tensor, RECIPE: tl.constexpr) -> tl.tensor:
-    return -tl.log(access.clipped(chance, RECIPE.floor) + access.exactly(RECIPE.offset))
-
-
-@triton.jit
 def _bin_softmax(
     scores: tl.tensor, extent: tl.tuple, row: tl.tuple, shift: tl.tensor, mass: tl.tensor, staged: tl.tuple,
     SCAN: tl.constexpr,
@@ -269,41 +258,3 @@ def _bin_chances(
     for i in tl.static_range(len(RECIPE.tables)):
         if RECIPE.tables[i].name == "score_bins" and RECIPE.tables[i].from_logits == FROM_LOGITS:
             tables.add_score_bins(staged[i], column[None, :], copy, chance, is_own, weight, RECIPE.tables[i])
-
-
-@triton.jit
-def _heaviest_targets(
-    targets: tl.tensor, extent: tl.tuple, exists: tl.tensor, notes: tl.tuple, SCAN: tl.constexpr
-) -> tl.tuple:
-    """The argmax and the sum of each row of soft targets."""
-    TILING: tl.constexpr = SCAN.tiling
-    classes = access.multiple(extent.columns, TILING.columns_multiple).to(tl.int32)
-    mass, top = tl.full(exists.shape, 0, tl.float64), tl.full(exists.shape, 0, tl.float64)
-    argmax = tl.full(exists.shape, 0, tl.int32)
-    for first in range(0, classes, TILING.columns):
-        column = first + tl.arange(0, TILING.columns)
-        inside = exists[:, None] & (column < classes)[None, :]
-        pointers = access.across(targets, column, extent.strides[1], TILING.target)
-        share = access.read(pointers, inside, TILING.target).to(tl.float64)
-        notes = access.noted(notes, share < 0, share, _BAD_SOFT_NEGATIVE)
-        mass += tl.sum(tl.where(share < 0, 0.0, share), 1)
-        highest = tl.max(tl.where(share > 0, share, 0.0), 1)
-        place = tl.min(tl.where(share == highest[:, None], column[None, :], NAN_RANK), 1)
-        argmax, top = tl.where(highest > top, place, argmax), tl.maximum(top, highest)
-    near_one = tl.abs(mass - 1) <= access.exactly(SCAN.recipe.mass_slack)
-    return argmax, mass, access.noted(notes, exists & ~near_one, mass, _BAD_SOFT_SUM)
-
-
-@triton.jit
-def _with_soft_losses(
-    losses: tl.tuple, x: tl.tensor, share: tl.tensor, own: tl.tensor, notes: tl.tuple, RECIPE: tl.constexpr
-) -> tl.tuple:
-    """On logits: what the soft loss has beyond the argmax's. On probabilities: the whole loss."""
-    beyond, whole = losses
-    if RECIPE.needs_logit_loss:
-        anchor = tl.where(own > -INF, own, 0.0).to(tl.float64)
-        beyond += tl.sum(tl.where(share > 0, share * (anchor[:, None] - x.to(tl.float64)), 0.0), 1)
-    if RECIPE.needs_probability_loss:
-        notes = access.checked_probabilities(x, share > 0, notes, RECIPE)
-        whole += tl.sum(tl.where(share > 0, share * _probability_loss(x, RECIPE), 0.0), 1)
-    return (beyond, whole), notes
