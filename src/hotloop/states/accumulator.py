@@ -87,15 +87,14 @@ def tallies_of(accumulators: Sequence[Accumulator]) -> list[Any]:
 def states_of(accumulators: Sequence[Accumulator]) -> list[State]:
     """As of one moment, so that a batch is in all of them or in none."""
     with lock:
-        states, snapshot, tallies = (
-            [each.base for each in accumulators],
-            _snapshot(accumulators),
-            tallies_of(accumulators),
-        )
+        snapshot, tallies = _snapshot(accumulators), tallies_of(accumulators)
+        states = [each.base for each in accumulators]
         reports = iter(runtime.core.snapshots(tallies) if tallies else ())
+    if snapshot:
+        states = snapshot.states(raises=True)
     return [
         state if each.tally is None else state.merged(each.state_from(next(reports)))
-        for each, state in zip(accumulators, snapshot.states(raises=True) if snapshot else states, strict=True)
+        for each, state in zip(accumulators, states, strict=True)
     ]
 
 
@@ -125,10 +124,13 @@ def fix_widths(widths: Sequence[tuple[Accumulator, int]]) -> None:
     for accumulator, width in widths:
         accumulator.check_width(width)
     for accumulator, width in widths:
-        if width:
-            accumulator.device_width = width
-            if accumulator.tally is not None:
-                accumulator.tally.width = width
+        _set_width(accumulator, width)
+
+
+def _set_width(accumulator: Accumulator, width: int) -> None:
+    accumulator.device_width = width
+    if accumulator.tally is not None:
+        accumulator.tally.width = width
 
 
 def forget_faults(accumulators: Sequence[Accumulator]) -> None:
@@ -138,9 +140,7 @@ def forget_faults(accumulators: Sequence[Accumulator]) -> None:
                 each.on_devices.forget_faults()
         for each, state in zip(accumulators, states_of(accumulators), strict=True):
             if not state.width:  # only a bad batch can have fixed it
-                each.device_width = 0
-                if each.tally is not None:
-                    each.tally.width = 0
+                _set_width(each, 0)
 
 
 def add_to_all(accumulators: Sequence[Accumulator], states: Sequence[State]) -> None:

@@ -68,7 +68,11 @@ class Table(Constant):
     per_class: int = 0  # cells
     bins: int = 0
     from_logits: bool = False
-    is_open: bool = False  # it has room to spare, and the kernels note how many classes are in use
+
+    @property
+    def is_open(self) -> bool:
+        """It has room to spare, and the kernels note how many classes are in use."""
+        return self.name in ("class_counts", "confusion")
 
     @property
     def depth(self) -> int:
@@ -274,6 +278,6 @@ def _table(step: Pass, member: Member, weight_dtype: str | None) -> Table:
         return Table("label_cells", 4 * member.width, lowest, limbs())
     classes = _room_for(step.label_limit)
     if statistic == Statistic.CONFUSION:
-        return Table("confusion", classes**2, lowest, limbs(), is_open=True)
+        return Table("confusion", classes**2, lowest, limbs())
     per_class = 4 if weight_dtype else 3  # hits, false alarms, misses; and mentions by rows of weight 0
-    return Table("class_counts", per_class * classes, lowest, limbs(), per_class, is_open=True)
+    return Table("class_counts", per_class * classes, lowest, limbs(), per_class)

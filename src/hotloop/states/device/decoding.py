@@ -9,6 +9,7 @@ import numpy as np
 
 from hotloop.backends.dtypes import Array
 from hotloop.backends.plan import Pass
+from hotloop.backends.reference.rows import class_tables
 from hotloop.backends.request import Request
 from hotloop.backends.triton.devices import Buffer, Device
 from hotloop.backends.triton.recipe import Recipe, Share
@@ -115,10 +116,7 @@ def _class_counts(table: Array, form: Form, named: list[float], has_weights: boo
     else:
         by_class = table.reshape(-1, form.share.table.per_class)
         (hits, false_alarms, misses), seen = by_class.T[:3], by_class.any(axis=1)
-    columns = [hits, hits + false_alarms, hits + misses]
-    if has_weights:
-        return np.zeros((0, 3), np.int64), np.stack([*columns, seen], axis=1)
-    return np.stack(columns, axis=1).astype(np.int64), np.zeros((0, 4))
+    return class_tables([hits, hits + false_alarms, hits + misses], seen, has_weights)
 
 
 def _of_pairs(sums: Array, request: Request, has_weights: bool) -> State:

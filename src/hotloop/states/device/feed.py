@@ -98,4 +98,5 @@ class DeviceFeed:
         """Class scores of any width share one, as far as their tables allow."""
         recipes = [recipe_of(step, weight_dtype) for step in passes]
         key = device, *recipes, *(tuple(step.members) for step in passes)
-        return key, self.stations.setdefault(key, Station(device, self.accumulators, passes, recipes))
+        station = self.stations.get(key) or Station(device, self.accumulators, passes, recipes)
+        return key, self.stations.setdefault(key, station)  # another thread may have made it meanwhile
