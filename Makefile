@@ -2,8 +2,8 @@
 PYTHON ?= python3
 OUT_FILE ?= gpu-check.json
 NATIVE := pyproject.toml CMakeLists.txt $(wildcard csrc/*/*)
-KERNEL_TESTS := properties values edge_values curves states shapes_and_errors memory_safety threads frameworks optim
-KERNEL_FILES := $(KERNEL_TESTS:%=tests/test_%.py) tests/tuning/test_kernels.py
+KERNEL_TESTS := properties values edge_values curves states shapes_and_errors memory_safety threads frameworks optim kernels
+KERNEL_FILES := $(wildcard $(KERNEL_TESTS:%=tests/*/test_%.py))
 
 # The frameworks are compiled on first import, and the tests start many processes that import them.
 unexport PYTHONDONTWRITEBYTECODE

@@ -30,7 +30,7 @@ if wheel/bin/python -c "import platform, sys; sys.exit(sys.version_info >= (3, 1
   echo "== testing the wheel with NumPy 1.23 and MXNet"
   wheel/bin/pip install --quiet "${oldest[@]}"
   (cd clone && OMP_WAIT_POLICY=PASSIVE ../wheel/bin/pytest --numprocesses 2 -m "not slow" -k "not baseline" \
-    tests/test_{mxnet,mxnet_real,frameworks,values,edge_values,curves,states,shapes_and_errors,meter}.py)
+    tests/*/test_{mxnet,mxnet_real,frameworks,values,edge_values,curves,states,shapes_and_errors,meter}.py)
 else
   echo "== NumPy 1.23 and MXNet have no wheels for this Python and CPU: not tested"
 fi

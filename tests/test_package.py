@@ -13,11 +13,10 @@ from importlib import metadata
 from pathlib import Path
 
 import pytest
+from places import ROOT
 
 import hotloop as hl
 import hotloop.metrics
-
-ROOT = Path(__file__).parents[1]
 
 
 def run(code):

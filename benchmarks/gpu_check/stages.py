@@ -62,11 +62,14 @@ def plan(work, rehearse):
     mlp = [*bench, "train", "mlp", "--json", "--epochs", 10, "--tune-budget", 3]
     mlp += _each("--size", MLP_SIZES[:1] if rehearse else MLP_SIZES)
     jobs = {"CMAKE_BUILD_PARALLEL_LEVEL": str(cores())}
-    files = ["tests/test_properties.py", *(["-k", "test_class_scores"] if rehearse else ["tests/test_triton.py"])]
+    files = [
+        "tests/metrics/test_properties.py",
+        *(["-k", "test_class_scores"] if rehearse else ["tests/backends/test_triton.py"]),
+    ]
     return [
         Stage("build", 70, [HERE / "build.py", work / "site"], read_build, jobs, needed_by_all=True),
         Stage("precompile", 45, [HERE / "precompile.py", *flag], environ=side_by_side, decides=False),
-        tests("gpu-tests", 65, ["-m", "gpu", "tests/test_gpu.py"], must_pass=MUST_PASS, rehearse=rehearse),
+        tests("gpu-tests", 65, ["-m", "gpu", "tests/backends/test_gpu.py"], must_pass=MUST_PASS, rehearse=rehearse),
         Stage("targets", 45, [HERE / "targets.py", *flag], partial(read_targets, rehearse=rehearse)),
         Stage("bench-metrics", 60, metrics, partial(read_metrics, rehearse=rehearse)),
         Stage("bench-mlp", 45, mlp, partial(read_mlp, rehearse=rehearse)),

@@ -4,20 +4,18 @@ import copy
 import functools
 import gc
 import weakref
-from pathlib import Path
 
 import awkward_models as models
 import pytest
 import torch
 import torch.nn.functional as F
 from forced_rewrites import NAMES, ROUNDING, agree, images, observe, pair, rewriting, saved_and_loaded, uses
+from places import FIXTURES
 from torch import nn
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 from hotloop.tuning.copying import duplicate
 from hotloop.tuning.install import install, restore
-
-FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 @pytest.mark.parametrize("name", models.ALL)

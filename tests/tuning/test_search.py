@@ -5,7 +5,6 @@ import doctest
 import random
 import threading
 import time
-from pathlib import Path
 
 import awkward_models as models
 import numpy as np
@@ -13,6 +12,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from forced_rewrites import agree, images, saved_and_loaded, uses
+from places import ROOT
 from torch import nn
 
 import hotloop as hl
@@ -423,7 +423,7 @@ def test_bad_arguments_name_the_remedy(change, message):
 
 @pytest.mark.parametrize("page", ["optimizers.md", "tune.md"])
 def test_examples_in_the_docs(gains, page):
-    text = (Path(__file__).parents[2] / "docs" / page).read_text().replace("```", "")
+    text = (ROOT / "docs" / page).read_text().replace("```", "")
     result = doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(text, {}, page, page, 0))
     assert result.failed == 0 < result.attempted
 

@@ -1,4 +1,4 @@
-"""The formats. To add one, add an entry here and a sample to tests/log_samples.py."""
+"""The formats. To add one, add an entry here and a sample to tests/logs/log_samples.py."""
 
 from __future__ import annotations
 

@@ -5,11 +5,11 @@ import doctest
 import functools
 import json
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pytest
 from mxnet_cases import CASES, RECORDED, scores, trace
+from places import FIXTURES, ROOT
 
 from hotloop.integrations import mxnet as metric
 from hotloop.integrations.mxnet import classification, factory, kernels
@@ -188,7 +188,7 @@ def feed(made):
 
 
 def test_copies_and_stored_pickles_go_on_counting_alone():
-    made, stored = everything(), Path(__file__).parent / "fixtures" / "mxnet-metrics-v1.pickle"
+    made, stored = everything(), FIXTURES / "mxnet-metrics-v1.pickle"
     before = made.get()
     others = [copy.deepcopy(made), pickle.loads(pickle.dumps(made))]
     if np.lib.NumpyVersion(np.__version__) >= "1.26.1":  # no earlier one reads a pickle of NumPy 2
@@ -201,6 +201,6 @@ def test_copies_and_stored_pickles_go_on_counting_alone():
 
 def test_the_examples_run():
     results = [doctest.testmod(module) for module in (classification, factory)]
-    text = (Path(__file__).parents[1] / "docs" / "mxnet.md").read_text().replace("```", "")
+    text = (ROOT / "docs" / "mxnet.md").read_text().replace("```", "")
     results.append(doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(text, {}, "mxnet.md", None, 0)))
     assert all(result.failed == 0 < result.attempted for result in results)

@@ -4,14 +4,14 @@ import datetime
 import itertools
 import json
 import random
-from pathlib import Path
 
 import pytest
+from places import SHARED
 
 import hotloop as hl
 from hotloop.logs import read_log
 
-MORE = Path(__file__).parents[2] / "shared" / "logs" / "more"
+MORE = SHARED / "logs" / "more"
 MIDNIGHT_SOON = datetime.datetime(2024, 1, 31, 23, 59, 30)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import ranks
 from every_metric import FAMILIES, assert_values, with_arrays
+from places import FIXTURES
 
 import hotloop as hl
 
@@ -386,7 +387,7 @@ def test_a_metric_whose_settings_changed_warns_and_starts_empty(tmp_path):
 def test_version_1_from_two_processes_resumes_on_one_and_a_newer_version_is_refused(tmp_path):
     path = saved(tmp_path, "in an epoch")
     checkpoint = torch.load(path, weights_only=True)
-    checkpoint |= json.loads((Path(__file__).parent / "fixtures" / "lightning-metrics-v1.json").read_text())
+    checkpoint |= json.loads((FIXTURES / "lightning-metrics-v1.json").read_text())
     torch.save(checkpoint, path)
     assert resumed(path)[0].logger.values["loss_epoch"][0] == loss_of(np.r_[0:12, 11:19])
     checkpoint["hotloop_metrics"]["version"] += 1

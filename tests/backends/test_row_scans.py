@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from fences import fenced
 from scipy import special
 from streams import FLOATS, wide
-from test_memory_safety import fenced
 
 import hotloop as hl
 

@@ -1,15 +1,15 @@
 """Scripts that run alike on `mx.metric` and on the drop-in.
 
-With MXNet 1.9.1 installed, `python tests/mxnet_cases.py` records its results in tests/fixtures/.
+With MXNet 1.9.1 installed, `python tests/support/mxnet_cases.py` records its results in tests/fixtures/.
 """
 
 import json
 import warnings
-from pathlib import Path
 
 import numpy as np
+from places import FIXTURES
 
-RECORDED = Path(__file__).parent / "fixtures" / "mxnet-1.9.1-values.json"
+RECORDED = FIXTURES / "mxnet-1.9.1-values.json"
 BATCH_SIZES = 7, 33, 2, 300, 16
 
 

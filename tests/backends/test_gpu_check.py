@@ -6,11 +6,11 @@ import os
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
+from places import ROOT
 
-FOLDER = Path(__file__).parents[1] / "benchmarks" / "gpu_check"
+FOLDER = ROOT / "benchmarks" / "gpu_check"
 
 
 @pytest.fixture

@@ -1,16 +1,16 @@
 """Cases and reference data that are kept beside the checkout. Skipped where they are absent."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
 from oracle import close_to
+from places import SHARED
 from streams import BFLOAT16
 
 import hotloop as hl
 
-CASES = Path(__file__).parents[2] / "shared" / "cases"
+CASES = SHARED / "cases"
 
 pytestmark = pytest.mark.usefixtures("route")
 

@@ -7,14 +7,14 @@ import pickle
 import subprocess
 import sys
 import weakref
-from pathlib import Path
 
 import numpy as np
 import pytest
+from places import FIXTURES
 
 import hotloop as hl
 
-FIXTURE = Path(__file__).parent / "fixtures" / "meter-v1.jsonl"
+FIXTURE = FIXTURES / "meter-v1.jsonl"
 
 
 class Clock:

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pytest
 from log_samples import SAMPLES
+from places import SHARED
 
 from hotloop import cli
 
-SHARED = Path(__file__).parents[2] / "shared" / "logs"
+PUBLIC_LOGS = SHARED / "logs"
 
 
 @pytest.fixture
@@ -188,9 +189,9 @@ def test_a_full_or_closed_stream_is_no_traceback(logs, ending, status, said):
     assert (done.returncode, said in done.stderr, done.stderr.count("\n")) == (status, True, int(bool(said)))
 
 
-@pytest.mark.skipif(not SHARED.is_dir(), reason="needs ../shared/logs")
+@pytest.mark.skipif(not PUBLIC_LOGS.is_dir(), reason="needs ../shared/logs")
 def test_the_logs_of_the_mxnet_slowdown(logs):
-    comparisons = logs(*sorted(SHARED.glob("mxnet-14563-*.log")), "--json")["comparisons"]
+    comparisons = logs(*sorted(PUBLIC_LOGS.glob("mxnet-14563-*.log")), "--json")["comparisons"]
     assert [(round(100 - 100 * each["speed_ratio"]), each["interval"]) for each in comparisons] == [
         (39, None),
         (16, None),

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 from command_line import call
+from places import ROOT
 from wheels import build_wheel
 
 from hotloop.compare.git import untracked
@@ -236,9 +237,7 @@ def test_ctrl_c_leaves_no_worktree(tmp_path, during):
 
 def test_the_recipe_for_ci_fails_a_slow_pull_request_in_a_shallow_clone(tmp_path):
     yaml, _ = pytest.importorskip("yaml"), pytest.importorskip("matplotlib")
-    steps = yaml.safe_load((Path(__file__).parents[1] / "examples/ci/speed.yml").read_text())["jobs"]["compare"][
-        "steps"
-    ]
+    steps = yaml.safe_load((ROOT / "examples/ci/speed.yml").read_text())["jobs"]["compare"]["steps"]
     compare, post = (next(each["run"] for each in steps if each.get("name") == name) for name in ("Compare", "Post"))
     commit(train_py="import time\nwhile True: time.sleep(0.02); print(open('rate').read(), 'samples/sec')")
     git("switch", "-c", "pull"), commit(rate=80), git("switch", "main"), git("merge", "--no-ff", "pull")

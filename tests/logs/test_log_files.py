@@ -4,14 +4,13 @@ import csv
 import gzip
 import io
 import json
-from pathlib import Path
 
 import pytest
 from command_line import call
+from places import FIXTURES
 
 from hotloop.logs import Reader, read_log, reader
 
-FIXTURES = Path(__file__).parent / "fixtures"
 HEADER = ["epoch", "samples_per_sec", "step", "train_loss", "val_loss"]
 ROWS = [[0, 1812.5, 1000, 0.9, ""], [0, 1820.25, 2000, 0.8, ""], [0, "", 2000, "", 0.85], [0, 1818.125, 3000, 0.7, ""]]
 READ = [({"samples_per_s": 1818.125}, [1000, 2000, 3000], {"loss": 0.7, "val_loss": 0.85})]

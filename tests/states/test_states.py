@@ -4,18 +4,16 @@ import copy
 import json
 import math
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pytest
 from oracle import close_to
+from places import FIXTURES
 from streams import Bias
 
 import hotloop as hl
 from hotloop.batches.layout import Batch
 from hotloop.states.plan import plan
-
-FIXTURES = Path(__file__).parent / "fixtures"
 
 SCORES, LABELS = np.array([[0.5, 0.25, 0.25], [0.125, 0.25, 0.625], [0.25, 0.5, 0.25]]), np.array([0, 1, 2])
 YES_NO = np.array([[1, 0, 1], [0, 0, 1], [0, 1, 0]])

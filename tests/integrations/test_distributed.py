@@ -6,13 +6,13 @@ import pickle
 import runpy
 import subprocess
 import sys
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import pytest
 import ranks
 from every_metric import FAMILIES, Bias, assert_values
+from places import ROOT
 
 import hotloop as hl
 
@@ -187,7 +187,7 @@ def example(rank):
     dist.barrier()
     dist.destroy_process_group()
     with contextlib.redirect_stdout(io.StringIO()) as printed:
-        status = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "distributed_eval.py"))["main"]()
+        status = runpy.run_path(str(ROOT / "examples" / "distributed_eval.py"))["main"]()
     return status, printed.getvalue().partition("\n")[0]
 
 

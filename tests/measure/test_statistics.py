@@ -3,15 +3,15 @@
 import itertools
 import math
 import runpy
-from pathlib import Path
 
 import numpy as np
 import pytest
+from places import ROOT
 
 from hotloop.measure.statistics import Trial, independent_ratio, interleave, verdict
 
 stats = pytest.importorskip("scipy.stats")
-SIMULATION = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "false_alarms.py"))
+SIMULATION = runpy.run_path(str(ROOT / "benchmarks" / "false_alarms.py"))
 simulate, alarmed = SIMULATION["simulate"], SIMULATION["alarmed"]
 
 

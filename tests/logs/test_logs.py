@@ -9,15 +9,15 @@ import random
 import re
 import statistics
 import textwrap
-from pathlib import Path
 
 import pytest
 from log_samples import SAMPLES
+from places import FIXTURES, SHARED
 
 import hotloop as hl
 from hotloop.logs import Reader, read_log, reader, shared_unit, tracker
 
-SHARED = Path(__file__).parents[2] / "shared" / "logs"
+PUBLIC_LOGS = SHARED / "logs"
 each_format = pytest.mark.parametrize("sample", SAMPLES.values(), ids=SAMPLES)
 
 
@@ -366,7 +366,7 @@ def test_a_format_can_be_chosen():
 
 
 def test_the_meters_stored_lines_open_and_newer_ones_are_refused():
-    text = (Path(__file__).parent / "fixtures" / "meter-v1.jsonl").read_text()
+    text = (FIXTURES / "meter-v1.jsonl").read_text()
     (run,) = runs(text)
     assert run.steady == {"samples_per_s": 4, "tokens_per_s": 40, "steps_per_s": 1, "epoch_s": 9}
     assert run.final == pytest.approx({"loss": 34 / 18, "accuracy": 1, "val_accuracy": 0.75})
@@ -439,10 +439,10 @@ SHARED_RATES = {
 }  # fmt: skip
 
 
-@pytest.mark.skipif(not SHARED.is_dir(), reason="needs ../shared/logs")
+@pytest.mark.skipif(not PUBLIC_LOGS.is_dir(), reason="needs ../shared/logs")
 @pytest.mark.parametrize("name", SHARED_RATES)
 def test_real_logs_read_rightly_however_they_are_mangled(name):
-    text = (SHARED / f"{name}.log").read_bytes().decode()
+    text = (PUBLIC_LOGS / f"{name}.log").read_bytes().decode()
     found = runs(text)
     assert [next(iter(run.steady.values())) for run in found] == pytest.approx(SHARED_RATES[name], rel=0.03)
     for how, mangle in MANGLINGS.items():

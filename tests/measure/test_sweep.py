@@ -6,11 +6,11 @@ import re
 import subprocess
 import sys
 from functools import partial
-from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from places import ROOT
 
 import hotloop as hl
 from hotloop.measure.sweep import devices, engine
@@ -218,6 +218,6 @@ def test_it_needs_only_numpy():
 
 
 def test_the_example_in_the_docs():
-    text = (Path(__file__).parents[1] / "docs" / "sweep.md").read_text().replace("```", "")
+    text = (ROOT / "docs" / "sweep.md").read_text().replace("```", "")
     result = doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(text, {}, "sweep", "sweep.md", 0))
     assert result.failed == 0 < result.attempted

@@ -1,14 +1,15 @@
 """Stored results of `compare` and `bisect`: real ones from the replays, which are never rewritten."""
 
 import json
-from pathlib import Path
+
+from places import FIXTURES
 
 # Their keys are data, such as the names of packages.
 _MAPPINGS = "packages", "package_differences", "quality", "versions"
 
 
 def stored(name):
-    return json.loads((Path(__file__).parent / "fixtures" / f"{name}.json").read_text())
+    return json.loads((FIXTURES / f"{name}.json").read_text())
 
 
 def keys(value, path=""):

@@ -4,10 +4,10 @@ import importlib
 import math
 import re
 from importlib import metadata
-from pathlib import Path
 
 import numpy as np
 import pytest
+from places import ROOT
 
 import hotloop as hl
 
@@ -16,7 +16,7 @@ tm = pytest.importorskip("torchmetrics")
 te = pytest.importorskip("torcheval.metrics")
 tc, ts = tm.classification, importlib.import_module("torchmetrics.segmentation")
 
-PAGE = (Path(__file__).parents[1] / "docs" / "migration.md").read_text(encoding="utf-8")
+PAGE = (ROOT / "docs" / "migration.md").read_text(encoding="utf-8")
 for _peer in "torchmetrics", "torcheval":
     if not metadata.version(_peer).startswith(re.findall(rf"{_peer} ([\d.]*\d)", PAGE)[0]):
         pytest.skip(f"the page describes another version of {_peer}", allow_module_level=True)
