@@ -16,16 +16,11 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
-file(GLOB engine_sources CONFIGURE_DEPENDS csrc/engine/*.cpp csrc/ranking/*.cpp)
-nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
-  ${engine_sources}
-  csrc/optim/bind.cpp
-  csrc/optim/step.cpp
-  csrc/python/import.cpp
-  csrc/python/module.cpp
-  csrc/python/program.cpp
-  csrc/training/bind.cpp
-)
+# The kernels are compiled once for each instruction set, and the rest once.
+file(GLOB kernel_sources CONFIGURE_DEPENDS csrc/*/table.cpp csrc/optim/rules.cpp)
+file(GLOB sources CONFIGURE_DEPENDS csrc/*/*.cpp)
+list(REMOVE_ITEM sources ${kernel_sources})
+nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
 target_include_directories(_core PRIVATE csrc)
 target_link_libraries(_core PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
@@ -49,7 +44,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
 endif()
 
 function(add_kernels isa vector_bytes)
-  add_library(kernels_${isa} OBJECT csrc/kernels/table.cpp csrc/optim/rules.cpp csrc/training/table.cpp)
+  add_library(kernels_${isa} OBJECT ${kernel_sources})
   target_include_directories(kernels_${isa} PRIVATE csrc)
   target_compile_definitions(kernels_${isa} PRIVATE HOTLOOP_ISA=${isa} HOTLOOP_VECTOR_BYTES=${vector_bytes})
   target_compile_options(kernels_${isa} PRIVATE ${common_flags} ${kernel_flags} ${ARGN})

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from hotloop import moved, text
+from hotloop import detection, image, moved, retrieval, text
 from hotloop.backends.runtime import get_num_threads, set_num_threads
 from hotloop.metrics.accuracy import MRR, Accuracy, TopKAccuracy
 from hotloop.metrics.agreement import MCC, BalancedAccuracy, CohenKappa, ConfusionMatrix
@@ -71,7 +71,10 @@ __all__ = [
     "Sum",
     "TopKAccuracy",
     "Window",
+    "detection",
     "get_num_threads",
+    "image",
+    "retrieval",
     "set_num_threads",
     "text",
 ]

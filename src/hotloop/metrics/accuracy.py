@@ -18,6 +18,8 @@ class Accuracy(OfPredictions[float]):
     0.5
     """
 
+    higher_is_better = True
+    _bounds = 0.0, 1.0
     _statistic = hits
 
     def _formula(self, state: Hits) -> float:
@@ -30,6 +32,9 @@ class TopKAccuracy(OfClasses[float]):
     >>> TopKAccuracy(k=2)([[0.5, 0.3, 0.2], [0.5, 0.3, 0.2]], [1, 2])
     0.5
     """
+
+    higher_is_better = True
+    _bounds = 0.0, 1.0
 
     k: int = option(whole, 1, MOST_CLASSES, default=2)
     task: Literal["multiclass"] | None = option(one_of, None, "multiclass", default=None)
@@ -47,6 +52,9 @@ class MRR(OfClasses[float]):
     >>> MRR()([[0.5, 0.3, 0.2], [0.5, 0.3, 0.2]], [0, 1])
     0.75
     """
+
+    higher_is_better = True
+    _bounds = 0.0, 1.0
 
     k: int | None = option(whole, 1, MOST_CLASSES, default=None)
     task: Literal["multiclass", "multilabel"] | None = option(one_of, None, "multiclass", "multilabel", default=None)

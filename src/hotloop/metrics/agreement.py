@@ -57,6 +57,9 @@ class BalancedAccuracy(_Agreement):
     0.5
     """
 
+    higher_is_better = True
+    _bounds = 0.0, 1.0
+
     def _score(self, hits: Array, predicted: Array, support: Array) -> float:
         return min(float((hits[support > 0] / support[support > 0]).mean()), 1.0)
 
@@ -67,6 +70,9 @@ class MCC(_Agreement):
     >>> round(MCC()([1, 1, 0, 1], [1, 1, 0, 0]), 4)
     0.5774
     """
+
+    higher_is_better = True
+    _bounds = -1.0, 1.0
 
     def _score(self, hits: Array, predicted: Array, support: Array) -> float:
         spread = math.sqrt(_apart(predicted, predicted)) * math.sqrt(_apart(support, support))
@@ -81,6 +87,9 @@ class CohenKappa(_Agreement):
     0.5
     """
 
+    higher_is_better = True
+    _bounds = -1.0, 1.0
+
     def _score(self, hits: Array, predicted: Array, support: Array) -> float:
         return 1 - ratio((support - hits).sum() * support.sum(), _apart(predicted, support))
 
@@ -93,6 +102,8 @@ class ConfusionMatrix(OfPredictions[Any]):
     >>> ConfusionMatrix()([1, 1, 0], [1, 0, 0]).tolist()
     [[1, 1], [0, 1]]
     """
+
+    _bounds = 0.0, math.inf
 
     normalize: Literal["true", "pred", "all"] | None = option(one_of, None, "true", "pred", "all", default=None)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -124,6 +125,8 @@ class Stream(ABC, Generic[Value]):
 class Metric(Stream[Value]):
     """The type of every metric. `settings` holds the options that it was made with."""
 
+    higher_is_better: ClassVar[bool | None] = None  # None where neither direction is
+    _bounds: ClassVar[tuple[float, float]] = (-math.inf, math.inf)  # of its values, and so of their intervals
     _statistic: ClassVar[Statistic]  # or override `_request`
 
     @eager
@@ -138,6 +141,10 @@ class Metric(Stream[Value]):
     def transform(self, value: Any) -> Any:
         """Applied to every value that the metric reports. Override it to make a new metric out of this one."""
         return value
+
+    def _entry_names(self) -> Sequence[str] | None:
+        """For a result that is an array, the names of the places along an axis, where it has any."""
+        return None
 
     def _request(self) -> Request:
         return self._ask(self._statistic)
@@ -175,7 +182,7 @@ class Metric(Stream[Value]):
     def _check_settings(self, theirs: Mapping[str, Any], verb: str) -> None:
         for name in (*self._settings, *theirs):
             mine, other = self._settings.get(name, "unset"), theirs.get(name, "unset")
-            if not isinstance(other, str | int | float | None) or mine != other:
+            if not isinstance(other, str | int | float | list | None) or mine != other:
                 raise ValueError(
                     f"Cannot {verb} a state with {name}={other!r} into {type(self).__name__} with {name}={mine!r}. "
                     "Make both with the same settings."

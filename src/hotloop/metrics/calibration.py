@@ -23,6 +23,9 @@ class ECE(OfClasses[float]):
     0.4375
     """
 
+    higher_is_better = False
+    _bounds = 0.0, 1.0
+
     bins: int = option(whole, 1, MOST_BINS, default=15)
 
     _statistic = calibration

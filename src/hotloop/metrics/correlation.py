@@ -30,6 +30,8 @@ class Pearson(OfOutputs):
     0.5
     """
 
+    higher_is_better = True
+    _bounds = -1.0, 1.0
     _statistic = moments
 
     def _formula(self, state: Moments) -> Any:
@@ -44,6 +46,8 @@ class Spearman(OfOutputs):
     0.5
     """
 
+    higher_is_better = True
+    _bounds = -1.0, 1.0
     _statistic = pairs
 
     def _suits(self, state: Kept) -> bool:
@@ -56,6 +60,8 @@ class Spearman(OfOutputs):
 class _Explained(OfOutputs):
     """`average="weighted"` weighs each output by its variance. A constant target gives 1 if it is met, and else 0."""
 
+    higher_is_better = True
+    _bounds = -math.inf, 1.0
     _statistic = error_moments
     _fewest_rows = 1
 
@@ -106,6 +112,9 @@ class CosineSimilarity(WithOptions[float]):
     >>> CosineSimilarity()([[1.0, 0.0], [0.0, 2.0]], [[3.0, 0.0], [5.0, 0.0]])
     0.5
     """
+
+    higher_is_better = True
+    _bounds = -1.0, 1.0
 
     axis: int = option(whole, -64, 63, default=-1)
 

@@ -24,6 +24,9 @@ Curve = tuple[Array, Array, Array]
 
 
 class _Area(OfClasses[Any]):
+    higher_is_better = True
+    _bounds = 0.0, 1.0
+
     bins: int | None = option(whole, 1, MOST_BINS, default=None)
     average: Average = option(average_of, "macro", "weighted", "micro", default="macro")
 

@@ -15,6 +15,9 @@ from hotloop.states.totals import Total
 
 
 class _Loss(OfClasses[float]):
+    higher_is_better = False
+    _bounds = 0.0, math.inf
+
     task: Literal["binary", "multiclass"] | None = option(one_of, None, "binary", "multiclass", default=None)
 
     def _request(self) -> Request:
@@ -52,6 +55,8 @@ class Perplexity(_Loss):
     3.0
     """
 
+    _bounds = 1.0, math.inf
+
     def _formula(self, state: Total) -> float:
         try:
             return math.exp(state.mean)
@@ -66,6 +71,8 @@ class Brier(OfClasses[float]):
     (0.125, 0.375)
     """
 
+    higher_is_better = False
+    _bounds = 0.0, 2.0
     _statistic = brier
 
     def _formula(self, state: Total) -> float:

@@ -28,6 +28,9 @@ class Outcomes(NamedTuple):
 
 
 class _PerClass(OfPredictions[Any]):
+    higher_is_better = True
+    _bounds = 0.0, 1.0
+
     average: Average = option(average_of, "binary", "micro", "macro", "weighted", default="binary")
 
     def _checked(self, settings: dict[str, Any]) -> dict[str, Any]:

@@ -43,6 +43,9 @@ class OfOutputs(WithOptions[Any]):
 
 
 class _MeanError(OfOutputs):
+    higher_is_better = False
+    _bounds = 0.0, math.inf
+
     def _finished(self, means: Any) -> Any:
         return means
 
@@ -109,6 +112,8 @@ class PSNR(_MeanError):
     20.0
     """
 
+    higher_is_better = True
+    _bounds = -math.inf, math.inf
     _statistic = squared_error
 
     data_range: float = option(positive)
@@ -125,6 +130,8 @@ class MaxError(OfOutputs):
     3.0
     """
 
+    higher_is_better = False
+    _bounds = 0.0, math.inf
     _statistic = largest_error
 
     def _formula(self, state: Largest) -> Any:

@@ -19,6 +19,8 @@ class WER(WithOptions[float]):
     0.2
     """
 
+    higher_is_better = False
+    _bounds = 0.0, math.inf
     _statistic = word_edits
 
     def _checked(self, settings: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""Metrics of boxes and masks. They need the `detection` extra."""
