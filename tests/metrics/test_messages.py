@@ -52,7 +52,7 @@ def test_each_keyword_of_torchmetrics_is_taken_or_answered():
             assert message.startswith(f"{ours.__name__} has no option {keyword}=. ")
             assert "Its options are" not in message
     assert "Pass n=." in message_of(hl.Window, hl.Mean(), window=5)
-    assert "Name the members" in message_of(hl.MetricSet, [hl.Mean()], prefix="val_")
+    assert "Name the members" in message_of(hl.MetricSet, [hl.Mean()], postfix="_val")
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 from hotloop.caller import warn
 from hotloop.feed import Feed
 from hotloop.metrics.eager import eager
+from hotloop.metrics.flat import flattened, labelled
 from hotloop.metrics.mistakes import warn_if_swapped
 from hotloop.states import storage
 from hotloop.states.accumulator import Accumulator, add_to_all, forget_bad_batches, replace_all, states_of
@@ -19,6 +21,12 @@ from hotloop.states.statistic import Request, Statistic
 
 Value = TypeVar("Value", covariant=True)
 Self = TypeVar("Self", bound="Stream[Any]")
+
+
+def checked_prefix(prefix: object) -> str:
+    if not isinstance(prefix, str | None):
+        raise TypeError(f"prefix must be a string, such as 'val/'; got {prefix!r}.")
+    return prefix or ""
 
 
 class Stream(ABC, Generic[Value]):
@@ -58,6 +66,47 @@ class Stream(ABC, Generic[Value]):
     def compute(self) -> Value:
         """The value over everything added since the last reset, or NaN where there is none. Changes nothing."""
         return self._report(states_of(self._accumulators))
+
+    @eager
+    def compute_flat(self, *, prefix: str = "") -> dict[str, float]:
+        """`compute()` as one dict of floats, for json or a logger, with keys such as "F1/cat" after `prefix`.
+
+        >>> from hotloop import Recall
+        >>> recall = Recall(average=None)
+        >>> recall.update([0, 2, 2], [0, 1, 2])
+        >>> recall.compute_flat(prefix="val/")
+        {'val/Recall/0': 1.0, 'val/Recall/1': 0.0, 'val/Recall/2': 1.0}
+        """
+        return self._flat(self.compute(), checked_prefix(prefix))
+
+    def _flat(self, value: Any, prefix: str = "") -> dict[str, float]:
+        """Any value of this stream, such as one batch's, as `compute_flat` would give it."""
+        tree, title = self._labelled(value), self._title()
+        return flattened(tree if title is None else {title: tree}, prefix)
+
+    def _inner(self) -> Stream[Any] | None:
+        """The stream that this one wraps, whose name and class names then go into flat keys."""
+        return None
+
+    def _labelled(self, value: Any) -> Any:
+        """A value as dicts within dicts. A wrapper that adds a level overrides this, and asks `_inner` for the rest."""
+        inner = self._inner()
+        return labelled(value, self._entry_names()) if inner is None else inner._labelled(value)
+
+    def _entry_names(self) -> Sequence[str] | None:
+        """For a result that is an array, the names of the places along an axis, where it has any."""
+        return None
+
+    def _title(self) -> str | None:
+        """How its flat keys begin when it stands alone. A set has none, since its members have names."""
+        name: str = vars(self).get("__name__", type(self).__name__)
+        inner = self._inner()
+        return name if inner is None or name != type(self).__name__ else inner._title()
+
+    @eager
+    def clone(self: Self) -> Self:
+        """A copy that shares nothing with this one, and holds what it has seen so far."""
+        return copy.deepcopy(self)
 
     @eager
     def reset(self) -> None:
@@ -141,10 +190,6 @@ class Metric(Stream[Value]):
     def transform(self, value: Any) -> Any:
         """Applied to every value that the metric reports. Override it to make a new metric out of this one."""
         return value
-
-    def _entry_names(self) -> Sequence[str] | None:
-        """For a result that is an array, the names of the places along an axis, where it has any."""
-        return None
 
     def _request(self) -> Request:
         return self._ask(self._statistic)

@@ -44,6 +44,9 @@ class Window(Stream[Value]):
     def n(self) -> int:
         return self._n
 
+    def _inner(self) -> Stream[Value]:
+        return self._metric
+
     def _value(self, states: Sequence[State]) -> Value:
         return self._metric._value([each.whole() if isinstance(each, Recent) else each for each in states])
 
