@@ -1,4 +1,8 @@
-"""Runs one command in a process group of its own, with no shell, and leaves nothing of it running."""
+"""Runs one command in a process group of its own, with no shell, and leaves nothing of it running.
+
+That includes children in groups or sessions of their own, as under `timeout` or `torchrun`. It does not include a
+daemon, which is in a new session and whose parent has ended.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Turns times into rates. A bare "time" may be one step's, a window's or the whole run's, which only the run shows."""
+"""Turns times into rates. A bare "time" may be one step's, a window's or the whole run's, which only the run shows.
+
+One that keeps rising is the run's clock. Any other is one step's, unless timestamps show that it covers all steps
+since the line before.
+"""
 
 from __future__ import annotations
 

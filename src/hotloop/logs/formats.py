@@ -1,4 +1,9 @@
-"""The formats. To add one, add an entry here and a sample to tests/logs/log_samples.py."""
+"""The formats. To add one, add an entry here and a sample to tests/logs/log_samples.py.
+
+The sample is put through every kind of damage. In a rule, `#` is a number and `<step>` a counter:
+
+    Format("mytool", ("Speed",), [Rule("Step <step>:", samples_per_s="Speed #")])
+"""
 
 from __future__ import annotations
 

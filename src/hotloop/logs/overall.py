@@ -1,4 +1,8 @@
-"""Work over time after the warm-up, stalls included: the rate that the user pays for."""
+"""Work over time after the warm-up, stalls included: the rate that the user pays for.
+
+Each record stands for the steps since the one before, and records without steps count as equal work. Where the log's
+clock shows time that the printed rates miss, the clock is used.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The user's own regular expression."""
+"""The user's own regular expression.
+
+Where a group matches only part of a number such as 1,234.5, the whole number is read, and a note says so.
+"""
 
 from __future__ import annotations
 

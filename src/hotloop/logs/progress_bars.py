@@ -1,4 +1,8 @@
-"""Progress bars: Keras, and tqdm with the tools built on it. A log may show many bars, of which one is the training."""
+"""Progress bars: Keras, and tqdm with the tools built on it. A log may show many bars, of which one is the training.
+
+Lightning's tqdm bar prints an average since the epoch's start. Old versions of Keras call a sample a step, which shows
+only in "Train on N samples".
+"""
 
 from __future__ import annotations
 

@@ -33,7 +33,11 @@ class Meter:
 
     `metrics` is a metric, a set, a function or a dict of those; each is read at a window's edge and reset when the
     next epoch starts. The first `warmup` batches (by default, one window) stay out of the steady rate. `logger=None`
-    prints nothing. `wait` replaces the call that waits for the GPU.
+    prints nothing. Lines have the level INFO, and go to standard error if `logging` has no handler. `wait` replaces the
+    call that waits for the GPU, and `clock` the timer. Different phases may nest.
+
+    Where a framework owns the loop, call these from its hooks: `start_epoch`, `end_epoch`, `start_step`,
+    `phase(name).start()` and `.stop()`, `start_evaluation` and `end_evaluation`.
     """
 
     def __init__(
@@ -188,7 +192,10 @@ class Meter:
 
     @property
     def steady(self) -> dict[str, float]:
-        """The median of each rate over the windows after the warm-up. Empty until there is one."""
+        """The median of each rate over the windows after the warm-up. Empty until there is one.
+
+        Past 50,000 windows, it is that of a random sample.
+        """
         return self._medians.values()
 
     @property

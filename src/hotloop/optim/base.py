@@ -14,7 +14,12 @@ Group = dict[str, Any]
 
 
 class InPlaceOptimizer(torch.optim.Optimizer):
-    """Goes before one of torch's optimizers in a class's bases, which supplies the arguments and the state format."""
+    """Goes before one of torch's optimizers in a class's bases, which supplies the arguments and the state format.
+
+    The kernel takes dense CPU tensors of float32, float64 or bfloat16, and rounds bfloat16 wherever torch does. On the
+    CPU, torch's `foreach=False` takes the rest: other dtypes, tensor subclasses, shared memory, a gradient that is
+    sparse or differs in layout or dtype, and SGD's first step with dampening.
+    """
 
     _stock: ClassVar[Any]  # that optimizer
     _rule: ClassVar[str]  # the kernel's name for it

@@ -20,6 +20,7 @@ def clip_grad_norm_(
     """`torch.nn.utils.clip_grad_norm_`, with the same arguments and result.
 
     On the CPU the norm is one parallel pass over all gradients, and a second scales them only if it is too large.
+    The sum is in float64. torch does the work if the norm is not finite.
 
     >>> weight = torch.nn.Parameter(torch.ones(2))
     >>> weight.grad = torch.tensor([3.0, 4.0])

@@ -1,4 +1,7 @@
-"""Copies of the user's model, which behave as it does and share nothing with it."""
+"""Copies of the user's model, which behave as it does and share nothing with it.
+
+A hook that is a bound method is copied with its object, as `copy.deepcopy` does.
+"""
 
 from __future__ import annotations
 

@@ -30,7 +30,16 @@ class Attempt:
 
 @dataclass(frozen=True, repr=False)
 class Result:
-    """`speedup` is that of a forward and backward pass: `step_s` for the stock model, over the same for `model`."""
+    """`speedup` is that of a forward and backward pass: `step_s` for the stock model, over the same for `model`.
+
+    It is timed anew after the search, with a 95% `interval`, and is 1 if nothing was kept. If no time was left, it is
+    the product of the kept ratios, and `interval` is None.
+
+    rewrites: each has `name`, `kept`, `reason`, `changes_numerics`, `changes_random_stream`, and the `speed_ratio` of
+        the whole pass with its `interval`.
+    breakdown: each `operation`, with its `forward` and `backward` shares of the stock pass.
+    advice: sentences on anomaly detection, and on the CPU also on the optimizer and the thread count.
+    """
 
     model: nn.Module
     rewrites: list[Attempt]

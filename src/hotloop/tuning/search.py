@@ -53,6 +53,9 @@ def tune(
 
     `compile` and `bfloat16` also try `torch.compile` and autocast, which change the numerics. `fast_dropout` also tries
     masks from another random stream. `reuse_memory=False` leaves the process's allocator alone.
+
+    No check or timing starts once `budget_s` is spent, and one that has begun runs to its end. Compiling comes on top.
+    The check is in train mode, and also in eval mode if the budget has room for 25 steps.
     """
     _check_arguments(model, target, loss_fn, budget_s)
     require("scipy.stats", "measure")

@@ -1,4 +1,8 @@
-"""Virtual environments that uv builds, and their cache."""
+"""Virtual environments that uv builds, and their cache.
+
+The cache is ~/.cache/hotloop, which HOTLOOP_CACHE_DIR and XDG_CACHE_HOME move. Other settings of uv, such as
+constraints or `exclude-newer`, give another environment. hotloop itself is not installed there.
+"""
 
 from __future__ import annotations
 

@@ -66,7 +66,7 @@ class EvalMetric(AnyMetric):  # type: ignore[misc, valid-type]
         return f"EvalMetric: {dict(self.get_name_value())}"
 
     def get_config(self) -> dict[str, Any]:
-        """Keywords for `create`."""
+        """Keywords for `create`. As in MXNet, a TopKAccuracy that is made from them repeats its name's suffix."""
         names = {"name": self.name, "output_names": self.output_names, "label_names": self.label_names}
         return {**self._kwargs, "metric": type(self).__name__, **names}
 

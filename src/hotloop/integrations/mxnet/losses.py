@@ -30,7 +30,11 @@ def _native_increment(label: Array, pred: Array, axis: int, **settings: Any) -> 
 
 @built_in()
 class Perplexity(Additive):
-    """exp of the mean loss of the labels other than `ignore_label`. A probability counts as at least 1e-10."""
+    """exp of the mean loss of the labels other than `ignore_label`. A probability counts as at least 1e-10.
+
+    A label out of range is the nearest class. Arrays outside a list are one output, where MXNet takes each row for one
+    and so counts an `axis` of 0 or more from the second axis.
+    """
 
     def __init__(
         self,

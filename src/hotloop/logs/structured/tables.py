@@ -1,4 +1,7 @@
-"""CSV as programs write it and as spreadsheets save it."""
+"""CSV as programs write it and as spreadsheets save it.
+
+Commas, semicolons, tabs or bars may divide the cells, and up to 29 lines may stand above the header.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,13 @@
-"""One rewrite a file. A new one is also listed here."""
+"""One rewrite a file. A new one is also listed here.
+
+Its file defines a `Rewrite`, and raises `Declined` to leave a call to torch; gated_silu.py is the shortest example. A
+C++ kernel is one header in csrc/training/ and an entry in its table. The search then checks and times it.
+
+Add a row to `CASES` in tests/tuning/test_kernels.py for the tests against float64. The tests also force each exact
+rewrite, unchecked, onto awkward models and generated programs. To try more of those:
+
+    HOTLOOP_TEST_PROGRAMS=3000 pytest tests/tuning/test_generated_models.py
+"""
 
 from hotloop.tuning.rewrites import (
     attention,

@@ -1,4 +1,8 @@
-"""Freed memory is kept for the next step. That affects the whole process, so it waits until the model trains."""
+"""Freed memory is kept for the next step. That affects the whole process, so it waits until the model trains.
+
+To time it, `tune` turns it on and off again, which leaves glibc's thresholds at the most to which they would have
+risen. Its gain is the system time that it saves, or else that of whole steps.
+"""
 
 from __future__ import annotations
 
