@@ -8,10 +8,12 @@
 
 #include "engine/isa.h"
 #include "engine/threads.h"
+#include "image/bind.h"
 #include "optim/bind.h"
 #include "python/import.h"
 #include "python/program.h"
 #include "ranking/bind.h"
+#include "retrieval/bind.h"
 #include "training/bind.h"
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the kernels assume a little-endian CPU");
@@ -152,8 +154,10 @@ NB_MODULE(_core, m) {
     for (const Kernels* kernels : supported_kernels()) names.emplace_back(kernels->isa);
     return names;
   });
+  bind_image(m);
   bind_optim(m);
   bind_ranking(m);
+  bind_retrieval(m);
   bind_training(m);
 
   m.def("statistics", [] { return std::vector<std::string>(std::begin(kStatisticNames), std::end(kStatisticNames)); });

@@ -42,6 +42,20 @@ class ranking:  # a submodule; see csrc/ranking/ranking.h
     @staticmethod
     def rank_products(x_order: Any, y_order: Any, weights: Any, /) -> list[float]: ...
 
+class retrieval:  # a submodule; see csrc/retrieval/bind.cpp
+    @staticmethod
+    def of_matrix(
+        scores: Any, relevance: Any, asks: Any, ignored: float, min_relevance: float, isa: str, /
+    ) -> bytes | None: ...
+    @staticmethod
+    def of_rows(
+        scores: Any, relevance: Any, ids: Any, weights: Any, asks: Any, min_relevance: float, isa: str, /
+    ) -> bytes | None: ...
+
+class image:  # a submodule; see csrc/image/bind.cpp
+    @staticmethod
+    def compare(preds: Any, target: Any, scales: int, data_range: float, isa: str, /) -> bytes: ...
+
 class optim:  # a submodule
     @staticmethod
     def step(rule: str, groups: list[Any], state: dict[Any, Any], isa: str, mark_written: object, /) -> list[Any]: ...

@@ -1,0 +1,196 @@
+#include "retrieval/bind.h"
+
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/vector.h>
+
+#include <atomic>
+#include <cmath>
+#include <numeric>
+#include <optional>
+
+#include "engine/isa.h"
+#include "engine/subnormals.h"
+#include "engine/threads.h"
+#include "python/import.h"
+#include "python/without_gil.h"
+#include "retrieval/judge.h"
+#include "retrieval/numbering.h"
+
+namespace nb = nanobind;
+
+namespace hotloop {
+
+namespace baseline { extern const retrieval::Scans retrieval_scans; }
+namespace avx2 { extern const retrieval::Scans retrieval_scans; }
+namespace avx512 { extern const retrieval::Scans retrieval_scans; }
+namespace neon { extern const retrieval::Scans retrieval_scans; }
+
+namespace {
+
+using namespace retrieval;
+using Asks = std::vector<std::pair<int, int64_t>>;
+
+constexpr int64_t kSmall = 1 << 12;  // candidates that are worth neither threads nor giving up the GIL
+constexpr double kSecondsPerCandidate = 4e-9;
+enum TableRow { kAmounts, kNans, kFirstValues };
+
+void require(bool holds) {
+  if (!holds) throw nb::value_error("hotloop._core.retrieval got arguments of the wrong dtype, shape or range.");
+}
+
+Array imported(nb::handle object, int ndim, const Array* like = nullptr) {
+  Array array;
+  require(import_array(object.ptr(), array) && array.ndim == ndim);
+  require(!like || std::equal(array.shape, array.shape + ndim, like->shape));
+  return array;
+}
+
+Line from(Line line, int64_t first) { return {line.data + first * line.stride, line.stride, line.dtype}; }
+Line column(const Array& array) { return {array.data, array.strides[0], array.dtype}; }
+Line row(const Array& array, int64_t i) { return {array.data + i * array.strides[0], array.strides[1], array.dtype}; }
+
+template <class T>
+T at(const Array& array, int64_t i) {
+  T value;
+  std::memcpy(&value, array.data + i * array.strides[0], sizeof value);
+  return value;
+}
+
+struct Query {
+  Line scores, relevance;
+  int64_t size;
+};
+
+struct Call {
+  Call(const Asks& given, Rules rules, const char* isa)
+      : kernels(*kernels_named(isa)), scans(HOTLOOP_TABLE_FOR(isa, retrieval_scans)), rules(rules) {
+    require(rules.min_relevance > 0);
+    for (const auto& [measure, k] : given) {
+      require(measure >= 0 && measure <= int(Measure::average_precision) && k >= 0);
+      asks.push_back({Measure(measure), k});
+    }
+  }
+
+  // Fills the table, which has a column for each query. No value depends on which thread took its query.
+  template <class QueryAt>
+  void judge(int64_t queries, int64_t candidates, int64_t longest, QueryAt query_at) {
+    const Job job(kernels, scans, rules, asks, longest);
+    table.resize((kFirstValues + asks.size()) * queries);
+    const int threads = candidates > kSmall ? threads_for(candidates * kSecondsPerCandidate) : 1;
+    const int64_t pieces = std::min<int64_t>(queries, threads == 1 ? 1 : 4 * threads);
+    parallel_for(pieces, threads, [&](int64_t piece) {
+      const KeepSubnormals exact;
+      Judge judge(job, longest);
+      for (int64_t i = queries * piece / pieces; i < queries * (piece + 1) / pieces; ++i) {
+        const Query query = query_at(i);
+        const Census& census = judge.rank(query.scores, query.relevance, query.size);
+        if (!census.valid) return void(valid = false);
+        table[kAmounts * queries + i] = census.candidates > 0;
+        table[kNans * queries + i] = double(census.nans);
+        for (size_t ask = 0; ask < asks.size(); ++ask) table[(kFirstValues + ask) * queries + i] = judge.value(asks[ask]);
+      }
+    });
+  }
+
+  template <class Work>
+  nb::object run(int64_t candidates, Work work) {
+    {
+      std::optional<WithoutGil> released;
+      if (candidates > kSmall) released.emplace();
+      work();
+    }
+    return valid ? nb::object(nb::bytes(table.data(), table.size() * sizeof(double))) : nb::none();
+  }
+
+  const Kernels& kernels;
+  const Scans& scans;
+  const Rules rules;
+  std::vector<Ask> asks;
+  std::vector<double> table;
+  std::atomic<bool> valid{true};
+};
+
+// Calls fn(query, first, end) for each run of rows with one id.
+template <class Fn>
+void each_run(const Array& ids, Numbering& numbering, Fn fn) {
+  for (int64_t first = 0, end = 0; first < ids.shape[0]; first = end) {
+    const auto id = at<int64_t>(ids, first);
+    while (++end < ids.shape[0] && at<int64_t>(ids, end) == id) continue;
+    fn(numbering.number_of(id), first, end);
+  }
+}
+
+// Pairs of a score and a relevance, with each query's from its start on.
+std::unique_ptr<double[]> brought_together(const Kernels& kernels, const Line (&lines)[2], const Array& ids,
+                                           Numbering& numbering, std::vector<int64_t> starts) {
+  const KeepSubnormals exact;
+  std::unique_ptr<double[]> pairs(new double[2 * ids.shape[0]]);
+  double tile[2][kTileRows];
+  for (int64_t first = 0; first < ids.shape[0]; first += kTileRows) {
+    const int n = int(std::min<int64_t>(kTileRows, ids.shape[0] - first));
+    for (int side = 0; side < 2; ++side) kernels.load_doubles(from(lines[side], first), n, tile[side]);
+    double* places[kTileRows];
+    for (int i = 0; i < n; ++i) {
+      places[i] = &pairs[2 * starts[numbering.number_of(at<int64_t>(ids, first + i))]++];
+      __builtin_prefetch(places[i], 1);
+    }
+    for (int i = 0; i < n; ++i) places[i][0] = tile[0][i], places[i][1] = tile[1][i];
+  }
+  return pairs;
+}
+
+void judge_rows(Call& call, const Array& scores, const Array& relevance, const Array& ids, const Array& weights) {
+  Numbering numbering;
+  std::vector<int64_t> starts{0};  // at first, the sizes
+  std::vector<double> amounts;
+  const bool weighted = weights.shape[0] > 0;
+  int64_t runs = 0;
+  each_run(ids, numbering, [&](size_t query, int64_t first, int64_t end) {
+    if (query == amounts.size()) starts.push_back(0), amounts.push_back(0);
+    ++runs, starts[query + 1] += end - first;
+    for (int64_t i = first; weighted && i < end; ++i) amounts[query] += at<double>(weights, i);
+  });
+  const int64_t queries = amounts.size(), longest = *std::max_element(starts.begin(), starts.end());
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+
+  Line lines[] = {column(scores), column(relevance)};
+  std::unique_ptr<double[]> pairs;
+  if (runs > queries) {
+    pairs = brought_together(call.kernels, lines, ids, numbering, starts);
+    for (int side = 0; side < 2; ++side) lines[side] = {reinterpret_cast<char*>(&pairs[side]), 16, DType::f64};
+  }
+  call.judge(queries, ids.shape[0], longest, [&](int64_t i) {
+    return Query{from(lines[0], starts[i]), from(lines[1], starts[i]), starts[i + 1] - starts[i]};
+  });
+  for (int64_t i = 0; weighted && i < queries; ++i) {
+    call.table[kAmounts * queries + i] *= amounts[i] / double(starts[i + 1] - starts[i]);
+  }
+}
+
+}  // namespace
+
+// Both give a table of float64 with a column for each query, or None for a bad relevance. Its rows are how much the
+// query counts, how many of its scores are NaN, and the value of each ask.
+void bind_retrieval(nb::module_& core) {
+  nb::module_ m = core.def_submodule("retrieval");
+  m.def("of_matrix", [](nb::handle preds, nb::handle target, const Asks& asks, double ignored, double min_relevance,
+                        const char* isa) {
+    const Array scores = imported(preds, 2), relevance = imported(target, 2, &scores);
+    const int64_t queries = scores.shape[0], size = scores.shape[1];
+    Call call(asks, {ignored, min_relevance}, isa);
+    return call.run(queries * size, [&] {
+      call.judge(queries, queries * size, size, [&](int64_t i) { return Query{row(scores, i), row(relevance, i), size}; });
+    });
+  });
+  m.def("of_rows", [](nb::handle preds, nb::handle target, nb::handle query, nb::handle weight, const Asks& asks,
+                      double min_relevance, const char* isa) {
+    const Array scores = imported(preds, 1), relevance = imported(target, 1, &scores);
+    const Array ids = imported(query, 1, &scores), weights = imported(weight, 1);
+    require(ids.dtype == DType::i64 && weights.dtype == DType::f64);
+    require(weights.shape[0] == 0 || weights.shape[0] == ids.shape[0]);
+    Call call(asks, {NAN, min_relevance}, isa);
+    return call.run(ids.shape[0], [&] { judge_rows(call, scores, relevance, ids, weights); });
+  });
+}
+
+}  // namespace hotloop

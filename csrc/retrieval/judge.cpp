@@ -1,0 +1,182 @@
+#include "retrieval/judge.h"
+
+#include <algorithm>
+#include <cfloat>
+#include <cmath>
+#include <functional>
+
+namespace hotloop::retrieval {
+namespace {
+
+constexpr int64_t kFew = 128;  // up to here, comparing each with all is quicker than sorting
+constexpr int kFewGrades = 12;
+
+void load(const Kernels& kernels, Line line, int64_t n, double* out) {
+  constexpr int64_t kAtOnce = 1 << 20;
+  for (int64_t first = 0; first < n; first += kAtOnce) {
+    const Line rest{line.data + first * line.stride, line.stride, line.dtype};
+    kernels.load_doubles(rest, int(std::min(kAtOnce, n - first)), out + first);
+  }
+}
+
+}  // namespace
+
+Job::Job(const Kernels& kernels, const Scans& scans, Rules rules, std::vector<Ask> all, int64_t longest)
+    : kernels(kernels), scans(scans), rules(rules), asks(std::move(all)) {
+  for (const Ask& ask : asks) {
+    const int64_t own = ask.k ? std::min(ask.k, longest) : longest;
+    depth = std::max(depth, own);
+    while (ask.measure == Measure::ndcg && int64_t(discounts.size()) < own) {
+      discounts.push_back(1 / std::log2(double(discounts.size() + 2)));
+    }
+  }
+}
+
+Judge::Judge(const Job& job, int64_t longest)
+    : job(job),
+      scores(new double[longest + kSlack]),
+      gains(new double[longest + kSlack]),
+      maxima(new double[std::min(longest, 2 * job.depth + kSlack)]),
+      indices(new int64_t[longest]) {}
+
+const Census& Judge::rank(Line given_scores, Line relevance, int64_t n) {
+  load(job.kernels, given_scores, n, scores.get());
+  load(job.kernels, relevance, n, gains.get());
+  census = job.scans.clean(scores.get(), gains.get(), n, job.rules);
+  ties.clear();
+  if (!census.valid || census.top_gain == 0) return census;
+  if (!job.discounts.empty()) find_ideal_gains(n);
+
+  // The leaders are the first `depth` candidates, all that tie with those, and a few more. They move to the front.
+  const int64_t leaders = job.scans.find_at_least(scores.get(), n, bound_of_leaders(n), indices.get());
+  int64_t gainful = 0;
+  for (int64_t i = 0; i < leaders; ++i) {
+    scores[i] = scores[indices[i]], gains[i] = gains[indices[i]];
+    indices[gainful] = i;
+    gainful += gains[i] > 0;
+  }
+  std::fill_n(&scores[leaders], kSlack, -INFINITY);
+  if (gainful <= kFew) find_ties_by_counting(leaders, gainful);
+  else find_ties_by_sorting(leaders);
+  return census;
+}
+
+// If k groups each have a score of at least x, then so have the first k candidates.
+double Judge::bound_of_leaders(int64_t n) {
+  const int64_t k = job.depth, groups = (k + k / 2 + kSlack - 1) / kSlack * kSlack;
+  if (2 * groups > n) return -DBL_MAX;
+  double* top = maxima.get();
+  job.scans.group_maxima(scores.get(), n, groups, top);
+  if (groups <= kFew) return std::max(job.scans.kth_highest(top, groups, k), -DBL_MAX);
+  std::nth_element(top, top + k - 1, top + groups, std::greater<>());
+  return std::max(top[k - 1], -DBL_MAX);
+}
+
+// Relevance mostly has a few grades, which are counted from the highest down. Any others are sorted.
+void Judge::find_ideal_gains(int64_t n) {
+  const size_t wanted = job.discounts.size();
+  ideal.clear();
+  double gain = census.top_gain;
+  for (int grade = 0; grade < kFewGrades; ++grade) {
+    const Level level = job.scans.level(gains.get(), n, gain);
+    ideal.resize(std::min(wanted, ideal.size() + level.count), gain);
+    gain = level.next;
+    if (gain == 0 || ideal.size() == wanted) return;
+  }
+  const size_t known = ideal.size();
+  std::copy_if(&gains[0], &gains[n], std::back_inserter(ideal), [&](double each) { return each > 0 && each <= gain; });
+  if (ideal.size() > wanted) {
+    std::nth_element(ideal.begin() + known, ideal.begin() + wanted, ideal.end(), std::greater<>());
+    ideal.resize(wanted);
+  }
+  std::sort(ideal.begin() + known, ideal.end(), std::greater<>());
+}
+
+void Judge::find_ties_by_counting(int64_t leaders, int64_t gainful) {
+  Place places[kFew];
+  for (int64_t i = 0; i < gainful; ++i) places[i] = job.scans.place(scores.get(), leaders, scores[indices[i]]);
+  ties.assign(gainful, {});
+  for (int64_t i = 0; i < gainful; ++i) {
+    int64_t before = 0;
+    for (int64_t j = 0; j < gainful; ++j) before += uint64_t(places[j].above - places[i].above) >> 63;
+    Tie& tie = ties[before];
+    const double gain = gains[indices[i]];
+    tie = {places[i].above, places[i].tied, tie.relevant + (gain >= job.rules.min_relevance), tie.gain + gain};
+  }
+  ties.erase(std::remove_if(ties.begin(), ties.end(), [](const Tie& tie) { return !tie.size; }), ties.end());
+}
+
+void Judge::find_ties_by_sorting(int64_t leaders) {
+  sorted.resize(leaders);
+  for (int64_t i = 0; i < leaders; ++i) sorted[i] = {scores[i], gains[i]};
+  std::sort(sorted.begin(), sorted.end(), [](const auto& a, const auto& b) { return a.first > b.first; });
+  for (int64_t i = 0; i < std::min(leaders, job.depth);) {
+    Tie tie{i, 0, 0, 0};
+    for (; i < leaders && sorted[i].first == sorted[tie.above].first; ++i) {
+      ++tie.size, tie.relevant += sorted[i].second >= job.rules.min_relevance, tie.gain += sorted[i].second;
+    }
+    if (tie.gain > 0) ties.push_back(tie);
+  }
+}
+
+double Judge::value(const Ask& ask) const {
+  if (ties.empty() || (ask.measure != Measure::ndcg && !census.relevant)) return 0;
+  const int64_t k = ask.k ? ask.k : census.listed;
+  switch (ask.measure) {
+    case Measure::ndcg: return std::min(ndcg(ask.k ? k : census.candidates), 1.0);
+    case Measure::precision: return hits(k) / double(k);
+    case Measure::recall: return hits(k) / double(census.relevant);
+    case Measure::hit_rate: return first_hit(k, false);
+    case Measure::reciprocal_rank: return first_hit(k, true);
+    default: return std::min(sum_of_precisions(k) / double(census.relevant), 1.0);
+  }
+}
+
+double Judge::ndcg(int64_t k) const {
+  double gained = 0, best = 0;
+  for (const Tie& tie : ties) {
+    const double mean = tie.gain / double(tie.size);
+    for (int64_t i = tie.above; i < std::min(k, tie.above + tie.size); ++i) gained += mean * job.discounts[i];
+  }
+  for (int64_t i = 0; i < std::min<int64_t>(k, ideal.size()); ++i) best += ideal[i] * job.discounts[i];
+  return gained / best;
+}
+
+double Judge::hits(int64_t k) const {
+  double sum = 0;
+  for (const Tie& tie : ties) {
+    sum += double(tie.relevant) * double(std::clamp<int64_t>(k - tie.above, 0, tie.size)) / double(tie.size);
+  }
+  return sum;
+}
+
+// The chance of a hit, or the mean of one over its rank.
+double Judge::first_hit(int64_t k, bool by_rank) const {
+  const auto tie = std::find_if(ties.begin(), ties.end(), [](const Tie& each) { return each.relevant; });
+  if (tie == ties.end()) return 0;
+  const int64_t misses = tie->size - tie->relevant;
+  if (!by_rank && tie->above + misses < k) return 1;
+  double sum = 0, none_yet = 1;
+  for (int64_t i = 0; i <= misses && tie->above + i < k && none_yet > 1e-100; ++i) {
+    const double here = none_yet * double(tie->relevant) / double(tie->size - i);
+    sum += by_rank ? here / double(tie->above + i + 1) : here;
+    none_yet *= double(misses - i) / double(tie->size - i);
+  }
+  return std::min(sum, 1.0);
+}
+
+double Judge::sum_of_precisions(int64_t k) const {
+  double sum = 0, earlier = 0;
+  for (const Tie& tie : ties) {
+    // Given that one place of a tie holds a hit, each other place does with the chance `also`.
+    const double chance = double(tie.relevant) / double(tie.size);
+    const double also = double(tie.relevant - 1) / double(std::max<int64_t>(tie.size - 1, 1));
+    for (int64_t i = 0; i < std::min(tie.size, k - tie.above); ++i) {
+      sum += chance * (earlier + 1 + double(i) * also) / double(tie.above + i + 1);
+    }
+    earlier += double(tie.relevant);
+  }
+  return sum;
+}
+
+}  // namespace hotloop::retrieval
