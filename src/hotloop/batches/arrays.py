@@ -184,5 +184,6 @@ def _with_known_dtype(array: Array, name: str) -> Array:
     example = next((f", such as {item!r:.60}" for item in array.flat if not isinstance(item, bool | float)), "")
     raise TypeError(
         f"{name} must hold real numbers, but has dtype {array.dtype}{example}. "
-        "Encode class names as integers from 0, and drop or fill missing values."
+        "Give a metric of classes their names as classes=, or encode them as integers from 0; and drop or fill "
+        "missing values."
     )

@@ -278,8 +278,8 @@ def _weight_axes(kind: BatchKind, batch: Batch, weight: Array, rows: tuple[int, 
         choices.append((batch.target.shape, target_axes))
     if len(rows) >= 2 and rows[-1] == 1:
         choices.append((rows[:-1], _axes(len(rows) - 1)))  # (N,) for a target of (N, 1)
-    if kind in (BatchKind.PAIRS, BatchKind.VECTORS) and rows:
-        choices += [(rows[:1], (0,)), ((rows[0], 1), (0, UNIT))]
+    if rows:  # one for each sample, such as an image or a sequence
+        choices += [((rows[0], *[1] * units), (0, *[UNIT] * units)) for units in (0, 1, len(rows) - 1)]
     if all(size == 1 for size in rows):
         choices.append(((), ()))  # a number, for a loss of shape (1,)
     for shape, axes in choices:

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from hotloop.backends import runtime
 from hotloop.batches import placement
+from hotloop.feed.names import numbering_for
 from hotloop.states.accumulator import Accumulator, add_to_all
+from hotloop.states.plan import ArrayInput
 from hotloop.states.state import State
 from hotloop.states.statistic import Input
 
@@ -22,6 +24,7 @@ class Feed:
         self.accumulators = accumulators
         self.inputs = list(dict.fromkeys(each.request.statistic.input for each in accumulators))
         self.takes_target = self.inputs[0].takes_target
+        self.numbered = numbering_for([each.request for each in accumulators])
         self.forced = runtime.forced_backend()
         self.gpu: TritonAccelerator | None = None
         self.cpu, self.is_native = None, False
@@ -43,10 +46,11 @@ class Feed:
         fits = len(arrays) == 3 and (arrays[1] is not None) == self.takes_target
         if keywords or not fits:
             self._check_arguments(fits, keywords)
+        given, arrays = arrays, self.numbered(arrays) if self.numbered else arrays
         if self.gpu and not reports and self.gpu.add_if_planned(*arrays):
             return []
         if (states := self._take_on_a_gpu(arrays, reports)) is None:
-            batches = self._read(arrays, keywords)
+            batches = self._read(given, arrays, keywords)
             batch = batches[self.inputs[0]]
             if whole and batch is not None and (states := whole.take(batch, adds, reports)) is not None:
                 return states
@@ -74,10 +78,12 @@ class Feed:
             self.gpu = TritonAccelerator(self.accumulators, may_decline=self.forced is None)
         return self.gpu.take(place, *arrays, reports)
 
-    def _read(self, arrays: tuple[Any, Any, Any], keywords: Mapping[str, Any]) -> dict[Input, Any]:
+    def _read(self, given: Any, numbered: Any, keywords: Mapping[str, Any]) -> dict[Input, Any]:
+        """A metric of texts in the same set gets the names themselves."""
         read: dict[object, Any] = {}
         for each in self.inputs:
             if each.read not in read:
+                arrays = numbered if each.takes_names or isinstance(each, ArrayInput) else given
                 read[each.read] = each.read(*arrays, **{name: keywords.get(name) for name in each.keywords})
         return {each: read[each.read] for each in self.inputs}
 

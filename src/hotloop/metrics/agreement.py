@@ -114,6 +114,9 @@ class ConfusionMatrix(OfPredictions[Any]):
             raise ValueError(f"num_classes is {settings['num_classes']}. {TOO_MANY_TO_CONFUSE}")
         return super()._checked(settings)
 
+    def _entry_names(self) -> list[str] | None:
+        return self._class_names()
+
     def _suits(self, state: Cells) -> bool:
         task, classes = self._settings["task"], self._settings["num_classes"]
         if task == "multilabel":
@@ -136,4 +139,4 @@ class ConfusionMatrix(OfPredictions[Any]):
         from hotloop.metrics import plots
 
         state: Any = states_of(self._accumulators)[0]
-        return plots.confusion(ax, self._formula(state), labels)
+        return plots.confusion(ax, self._formula(state), self._class_names() if labels is None else labels)

@@ -40,6 +40,9 @@ class _Area(OfClasses[Any]):
     @abstractmethod
     def _curve(self, ranking: Ranking) -> Curve: ...
 
+    def _entry_names(self) -> list[str] | None:
+        return self._class_names() if self._settings["average"] is None else None
+
     def _request(self) -> Request:
         return self._ask(scores if self._settings["bins"] is None else score_bins)
 
@@ -120,6 +123,7 @@ class _Area(OfClasses[Any]):
 
         state: Any = states_of(self._accumulators)[0]
         rankings = list(self._drawable(state))
+        labels = self._class_names() if labels is None else labels
         names = [type(self).__name__] if len(rankings) == 1 else plots.class_names(labels, len(rankings))
         lines = {
             f"{name}: {area:.3f}": self._curve(each)[:2]

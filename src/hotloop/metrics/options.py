@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from inspect import Parameter, Signature
 from typing import TYPE_CHECKING, Any, Literal
@@ -14,6 +14,7 @@ import numpy as np
 from hotloop.batches.layout import MOST_CLASSES
 from hotloop.caller import warn
 from hotloop.metrics.base import Metric, Value
+from hotloop.metrics.class_names import class_names
 from hotloop.metrics.mistakes import unknown_option
 from hotloop.metrics.thresholds import min_score_of
 from hotloop.states.statistic import Request, Statistic
@@ -34,17 +35,21 @@ class _Option:
     check: Callable[..., Any]
     limits: tuple[Any, ...]
     default: Any
+    always_stored: bool
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
 
     def __get__(self, metric: Any, owner: type) -> Any:
-        return self if metric is None else metric._settings.get(self.name)
+        return self if metric is None else metric._settings.get(self.name, self.default)
 
 
-def option(check: Callable[..., Any], *limits: Any, default: Any = _REQUIRED) -> Any:
-    """`check(name, value, *limits)` returns a plain value, fit for a state dict. The default is not checked."""
-    return _Option(check, limits, default)
+def option(check: Callable[..., Any], *limits: Any, default: Any = _REQUIRED, always_stored: bool = True) -> Any:
+    """`check(name, value, *limits)` returns a plain value, fit for a state dict. The default is not checked.
+
+    An option that joins a released metric is not `always_stored`, so that at its default old state dicts still load.
+    """
+    return _Option(check, limits, default, always_stored)
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(option,))
@@ -78,7 +83,9 @@ def _constructor(cls: type) -> Any:
                 raise TypeError(f"{type(self).__name__} needs {name}=. See help({type(self).__name__}).")
             if settings[name] is not each.default:
                 settings[name] = each.check(name, settings[name], *each.limits)
-        Metric.__init__(self, **self._checked(settings))
+        settings = self._checked(settings)
+        unset = [name for name, each in declared.items() if not each.always_stored and settings[name] is each.default]
+        Metric.__init__(self, **{name: value for name, value in settings.items() if name not in unset})
 
     __init__.__kwdefaults__ = {name: each.default for name, each in declared.items()}
     keywords = [Parameter(name, Parameter.KEYWORD_ONLY, default=each.default) for name, each in declared.items()]
@@ -130,6 +137,19 @@ def positive(name: str, value: Any, or_zero: bool = False) -> float:
     return float(value)
 
 
+def count_classes(settings: dict[str, Any], name: str) -> None:
+    """Sets `num_classes` from an option that has an entry for each class."""
+    count, task = len(settings[name]), settings["task"]
+    if settings["num_classes"] not in (None, count):
+        raise ValueError(f"{name} has {count} entries for {settings['num_classes']} classes. Give one for each class.")
+    if (task == "binary" and count != 2) or (count == 1 and task != "multilabel"):
+        raise ValueError(
+            f"{name} lists {count} with task={task!r}. For one yes or no, name both, with 'no' first; for several "
+            "labels a row, pass task='multilabel'."
+        )
+    settings["num_classes"] = count
+
+
 class OfClasses(WithOptions[Value]):
     """The options of every classification metric."""
 
@@ -138,11 +158,21 @@ class OfClasses(WithOptions[Value]):
     axis: int = option(whole, -64, 63, default=-1)
     ignore_index: int | None = option(whole, -(2**63), 2**63 - 1, default=None)
     from_logits: bool = option(flag, default=False)
+    classes: Iterable[Any] | None = option(class_names, default=None, always_stored=False)
 
     def _checked(self, settings: dict[str, Any]) -> dict[str, Any]:
+        if settings["classes"]:
+            count_classes(settings, "classes")
         if settings["num_classes"] is not None and settings["task"] != "multilabel":
             whole("num_classes", settings["num_classes"], 2, 2 if settings["task"] == "binary" else MOST_CLASSES)
         return settings
+
+    def _class_names(self) -> list[str] | None:
+        """For a result that is indexed by class. With `labels`, only those are listed."""
+        classes, labels = self._settings.get("classes"), self._settings.get("labels")
+        if labels is None:
+            return classes and list(classes)
+        return [classes[each] if classes else str(each) for each in labels]
 
     def _ask(self, statistic: Statistic, **more: Any) -> Request:
         declared = (vars(kind).get("task") for kind in type(self).__mro__)

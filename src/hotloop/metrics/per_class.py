@@ -47,6 +47,9 @@ class _PerClass(OfPredictions[Any]):
     def _is_multilabel(self) -> bool:
         return bool(self._settings["task"] == "multilabel")
 
+    def _entry_names(self) -> list[str] | None:
+        return self._class_names() if self._settings["average"] is None else None
+
     def _request(self) -> Request:
         return self._ask(class_counts, binary_average=self._settings["average"] == "binary")
 

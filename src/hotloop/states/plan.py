@@ -68,6 +68,7 @@ CLASSES = ArrayInput(
     Batch.of,
     layout=layout.read_classes,
     rows=ClassRows,
+    takes_names=True,
     width_error="{metric} has seen rows of {known} labels or scores, and now gets {new}. "
     "Keep the number fixed, or call reset() first.",
 )

@@ -23,6 +23,7 @@ class Input:
     read: Callable[..., Any]
     takes_target: bool = True
     keywords: tuple[str, ...] = ()
+    takes_names: bool = False  # as labels, which the feed numbers by the metrics' `classes`
     width_error: str = "{metric} has seen rows of {known} values, and now gets {new}. Keep the number fixed."
 
     def measure(self, batch: Any, requests: Sequence[Request]) -> list[State]:
