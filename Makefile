@@ -11,8 +11,15 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test lint sanitize install-check gpu-check clean
 
 demo: .venv-demo/installed
-	.venv-demo/bin/python examples/digits.py
-	.venv-demo/bin/hotloop bench metrics --quick
+	@.venv-demo/bin/python examples/digits.py
+	@echo
+	@.venv-demo/bin/hotloop bench metrics --quick --metric accuracy --metric macro-f1 --metric mse \
+		--batch 16 --batch 100000 --rival numpy --rival scikit-learn
+	@echo
+	@echo 'Next, beside your own PyTorch: pip install ".[measure]"'
+	@echo '  hotloop profile -- python train.py   finds what slows it   docs/profile.md'
+	@echo '  hotloop.tune(model, x, y, loss_fn)   speeds up its step    docs/tune.md'
+	@echo '  hotloop.Accuracy().update(x, y)      scores it as above    docs/metrics.md'
 
 # Idle OpenMP workers must sleep, or they take the cores from the other test processes.
 test: .venv/installed
@@ -45,9 +52,10 @@ clean:
 	touch $@
 
 .venv-demo/installed: $(NATIVE)
-	$(PYTHON) -m venv .venv-demo
-	.venv-demo/bin/pip install --quiet --editable ".[demo]"
-	touch $@
+	@echo "Building hotloop into .venv-demo. This takes a few minutes, once."
+	@$(PYTHON) -m venv .venv-demo
+	@.venv-demo/bin/pip install --quiet --disable-pip-version-check --editable ".[demo]"
+	@touch $@
 
 # Borrows the test environment's packages.
 SITE_PACKAGES := -c "import sysconfig; print(sysconfig.get_path('purelib'))"

@@ -57,7 +57,6 @@ def main() -> int:
     agrees = {name: np.isclose(ours[name], value, rtol=1e-10, atol=0) for name, value in theirs.items()}
     for name, value in theirs.items():
         print(f"{name:16}{ours[name]:14.10f}{value:14.10f}  {'ok' if agrees[name] else 'DIFFERS'}")
-    print()
     return 0 if all(agrees.values()) else 1
 
 

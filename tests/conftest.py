@@ -60,6 +60,12 @@ def triton(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def idle_machine(monkeypatch):
+    """Tests run beside each other, so any report could warn of a busy machine."""
+    monkeypatch.setattr("hotloop.measure.load._core_seconds", lambda: None)
+
+
+@pytest.fixture(autouse=True)
 def default_threads():
     yield
     hl.set_num_threads(None)

@@ -1,26 +1,33 @@
 """Times whole training steps: stock PyTorch, PyTorch at its best, and hotloop.
 
-python benchmarks/tune/run.py [--no-compile] [MODEL ...]
+python benchmarks/tune/run.py [--no-compile] [--save times.json] [MODEL ...]
+python benchmarks/tune/run.py --chart times.json speed.svg
 
 A step is forward, backward, clipping and AdamW. Each contender has a process of its own, since the allocator's settings
-belong to a process, and they take turns. torch.compile can take minutes for each model.
+belong to a process, and they take turns. torch.compile can take minutes for each model, so --save adds each model to
+its file as it ends, and --chart draws that file without timing anything.
 """
 
 import argparse
 import contextlib
+import json
 import math
 import multiprocessing
 import resource
 import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
+import chart
 import models
 import torch
 
 import hotloop as hl
+from hotloop.measure import load
 
 ROUNDS, TURN_S = 9, 0.3
+SETTLE_S = 0.25  # idle OpenMP workers spin for a while, which would look like other programs' work
 SMALLEST_SHARE = 0.02
 
 
@@ -88,9 +95,12 @@ def contest(name, contenders):
         workers = {each: stack.enter_context(ProcessPoolExecutor(1, context)) for each in contenders}
         started = {each: worker.submit(start, name, each).result() for each, worker in workers.items()}
         turns = {each: [] for each in contenders}
+        others = load.Load()
         for count in range(ROUNDS):
             for each in contenders[:: -1 if count % 2 else 1]:
                 turns[each].append(workers[each].submit(turn).result())
+            time.sleep(SETTLE_S)
+            others.pause()
         peaks = {each: worker.submit(peak_megabytes).result() for each, worker in workers.items()}
     step_s, update_s = (
         {each: statistics.median(lap[part] for lap in turns[each]) for each in turns} for part in (0, 1)
@@ -98,23 +108,43 @@ def contest(name, contenders):
     (losses, gains), (stock_losses, _) = started["hotloop"], started["stock"]
     gains["hotloop.optim"] = 1 + (update_s["stock"] - update_s["hotloop"]) / step_s["hotloop"]
     drift = max(abs(ours / theirs - 1) for ours, theirs in zip(losses, stock_losses, strict=True))
-    ratios = ", ".join(f"{each} {step_s['stock'] / step_s[each]:.2f}×" for each in contenders[1:])
+    result = {"step_s": {each: [lap[0] for lap in turns[each]] for each in turns}, "machine": others.machine()}
+    ratios = ", ".join(
+        "{} {:.2f}× ({:.2f} to {:.2f})".format(each, bar.height, *bar.interval)
+        for each in contenders[1:]
+        if (bar := chart.speed(result, each))
+    )
     print(f"{name}: stock {step_s['stock'] * 1e3:.0f} ms; {ratios}")
     print(f"  share of the gain: {shares(gains)}")
     print(
         f"  losses within {drift:.0e}; peak memory, with tuning, {peaks['hotloop'] / peaks['stock']:.2f}×", flush=True
     )
+    for warning in load.warnings(result["machine"]):
+        print(f"  {warning}")
+    return result
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("models", nargs="*", help=", ".join(models.ALL))
     parser.add_argument("--no-compile", action="store_true")
+    parser.add_argument("--save", type=Path, metavar="JSON")
+    parser.add_argument("--chart", type=Path, nargs=2, metavar=("JSON", "SVG"))
     options = parser.parse_args()
+    if options.chart:
+        try:
+            return chart.draw(*options.chart)
+        except (OSError, ValueError) as error:
+            parser.error(str(error))
+    if options.save and not options.save.parent.is_dir():
+        parser.error(f"there is no folder {options.save.parent}")
+    saved = json.loads(options.save.read_text()) if options.save and options.save.exists() else {}
     if unknown := set(options.models) - set(models.ALL):
         parser.error(f"no such model: {', '.join(unknown)}")
     for name in options.models or models.ALL:
-        contest(name, ["stock", "fused", *["compile"] * (not options.no_compile), "hotloop"])
+        saved[name] = contest(name, ["stock", "fused", *["compile"] * (not options.no_compile), "hotloop"])
+        if options.save:
+            options.save.write_text(json.dumps(saved, indent=1))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import importlib.util
 import inspect
 import json
+import re
 import sys
 
 import numpy as np
@@ -14,7 +15,7 @@ from sklearn import metrics as sk
 
 import hotloop as hl
 from hotloop import cli
-from hotloop.bench.metrics import metric_sweep, placements
+from hotloop.bench.metrics import footprint, metric_sweep, placements
 from hotloop.bench.metrics.attempt import Attempt, Data
 from hotloop.bench.metrics.cases import CASES, Cell, generate
 from hotloop.bench.metrics.entrants import ENTRANTS, Entrant
@@ -256,9 +257,9 @@ def test_the_batch_size_from_which_the_device_wins_is_named(hotloop, torch, monk
     assert [each["batches"] for each in found] == [[16, 128, 1024, 8192, 100_000]] * 6
     out = hotloop(f"{line} --placement host/host --placement device/device --report {tmp_path}/out.html")[1]
     assert "mae 2 16 to 100,000 128 1,024" in " ".join(out.split())
-    assert "On cpu:0: hotloop is 10.2× as fast as a copy to the host and NumPy" in out
+    assert "On cpu:0: hotloop is 10.2× as fast as a copy to the host and NumPy" in hotloop(f"{line} --all")[1]
     page = (tmp_path / "out.html").read_text(encoding="utf-8")
-    assert page.index("from which hotloop on cpu:0 wins") < page.index("<svg")
+    assert page.index("from which hotloop on cpu:0 wins") < page.index("<h2>mae on cpu")
     assert "mae 2 16 to 100,000 never -" in " ".join(hotloop(f"{line} --placement device/host")[1].split())
 
 
@@ -325,10 +326,40 @@ def test_the_drop_in_enters_wherever_mxnet_does(hotloop, hasty):
 def test_a_set_is_compared_with_its_slowest_member(hotloop, monkeypatch):
     costs = {"hotloop:": 3.0, "dearest-member:top5": 2.0}
     monkeypatch.setattr(metric_sweep, "laps", lambda jobs, **_: {key: [costs.get(key, 1.0)] for key in jobs})
-    out = hotloop("bench metrics --metric ten-metrics --batch 16 --outputs 10 --device cpu --rival dearest-member")[1]
-    assert "dearest-member, 16 × 10: top5" in out
-    assert "A set costs 1.50× its slowest member alone (ten-metrics at 16 × 10)." in out
+    line = "bench metrics --metric ten-metrics --batch 16 --outputs 10 --device cpu --rival"
+    out = hotloop(f"{line} slowest-member --all")[1]
+    assert "slowest-member, 16 × 10: top5" in out
+    assert "hotloop is 0.67× as fast as the slowest member of a set alone (ten-metrics at 16 × 10)." in out
+    assert "dearest" not in out + hotloop("bench metrics --help")[1]
+    (result,) = json.loads(hotloop(f"{line} dearest-member --json")[1])["results"]
+    assert result["timings"]["dearest-member"]["seconds"] == 2.0
     assert len(CASES["ten-metrics"].make()) == 10
+
+
+def test_by_default_one_table_shows_common_metrics_and_sums_up_the_rest(hotloop, monkeypatch, tmp_path):
+    pytest.importorskip("matplotlib")
+    monkeypatch.setattr(metric_sweep, "QUICK_BATCHES", (16, 32, 64))
+    monkeypatch.setattr(footprint, "measure", lambda: None)
+    costs = iter([0.5, *range(2, 1000)])  # of NumPy, in each case
+    monkeypatch.setattr(metric_sweep, "laps", lambda jobs, **_: {"hotloop:": [1], "numpy:": [next(costs)]})
+    out = hotloop("bench metrics --quick --rival numpy")[1]
+    rows = [" ".join(line.split()) for line in out.splitlines()]
+    count = len(metric_sweep.choose(quick=True).cells)
+    assert (out.count("\n─"), len(rows) <= 24, max(map(len, out.splitlines()[1:])) <= 80) == (1, True, True)
+    assert [row.split()[1] for row in rows if row.startswith("accuracy")] == ["16", "64"]
+    assert rows[-3:-1] == [f"median of all cases {(count + 1) / 2:.1f}×", "lowest of all cases 0.50×"]
+
+    out = hotloop(f"bench metrics --quick --metric mae --metric r2 --rival numpy --all --report {tmp_path}/out.html")[1]
+    assert ("mae on cpu" in out, "r2 on cpu" in out) == (True, True)
+    headline, first_chart = (tmp_path / "out.html").read_text(encoding="utf-8").split("<svg")[:2]
+    assert f">{re.search(r'<h1>hotloop is (.*?×)', headline)[1]}<" in first_chart
+
+
+def test_only_a_large_batch_is_set_beside_a_plain_read(hotloop, hasty):
+    line = "bench metrics --metric mae --outputs 100 --rival read --batch 16"
+    results = json.loads(hotloop(f"{line} --batch 10000 --json")[1])["results"]
+    assert [result["timings"]["read"]["status"] for result in results] == ["not offered", "ok"]
+    assert hotloop(line)[1].splitlines()[3].split() == ["metric", "batch", "hotloop"]
 
 
 def test_a_metric_that_keeps_its_scores_is_timed_through_compute(hotloop, hasty, monkeypatch):
@@ -361,7 +392,7 @@ def test_macro_f1_at_a_large_vocabulary_is_shown_to_stay_under_20_mb(hotloop, mo
     line = "bench metrics --quick --metric macro-f1 --rival read"
     memory = json.loads(hotloop(f"{line} --json")[1])["footprint"]
     assert 3 * 8 * memory["classes"] <= memory["macro_f1_peak_bytes"] < 20e6
-    assert "MB, and a confusion matrix is refused." in hotloop(line)[1]
+    assert "MB, and a confusion matrix is refused." in hotloop(f"{line} --all")[1]
     assert json.loads(hotloop(f"{line} --batch 16 --json")[1])["footprint"] is None
 
 

@@ -220,6 +220,21 @@ def test_the_crossover_moves_with_transfer_and_start_up():
     assert found == {"resident": 10, "copied": 100, "cold": 1000}
 
 
+def test_the_headline_is_the_quotient_of_the_bars_when_an_epoch_stalls_and_a_seed_fails():
+    def result(variant, seed, *epochs):
+        history = [{"seconds": each, "val_accuracy": 0.9} for each in epochs]
+        facts = {"variant": variant, "device": "cpu", "size": 8, "seed": seed, "history": history}
+        return {**facts, "error": None if epochs else "MemoryError", "compute_s": sum(epochs)}
+
+    results = [result("stock", 0, 1, 1.1, 0.9, 1), result("hotloop", 0, 1, 1, 1, 5)]
+    results += [result("stock", 1, 9, 9, 9, 9), result("hotloop", 1)]
+    document = findings.document(plan.choose("cnn", quick=True, devices=["cpu"]), [], results)
+    (stock,), (ours,) = words.bars(document)[1].values()
+    assert (stock.height, ours.height) == (4, 8)
+    assert 0 < ours.interval[0] < stock.interval[0] < 4 < stock.interval[1] < 8 < ours.interval[1]
+    assert "trains at 0.50× the speed of stock PyTorch (95% interval " in words.conclusions(document)[0]
+
+
 def test_a_difference_in_quality_is_said(train, monkeypatch):
     monkeypatch.setattr(hotloop.optim, "SGD", lambda params, lr: torch.optim.SGD(params, lr=math.inf))
     done = train("mlp", "--size", 8, "--epochs", 2, *BRIEFLY)

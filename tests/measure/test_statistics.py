@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from places import ROOT
 
-from hotloop.measure.statistics import Trial, independent_ratio, interleave, verdict
+from hotloop.measure.statistics import Trial, independent_ratio, interleave, mean_interval, ratio_of_mean_times, verdict
 
 stats = pytest.importorskip("scipy.stats")
 SIMULATION = runpy.run_path(str(ROOT / "benchmarks" / "false_alarms.py"))
@@ -121,3 +121,13 @@ def test_an_impossible_speed_is_refused(speed):
         interleave({"a": 1, "b": speed}.get, "ab")
     with pytest.raises(ValueError, match="positive"):
         independent_ratio([1], [speed])
+
+
+@pytest.mark.parametrize("count", [3, 10, 50])
+def test_intervals_of_mean_times_hold_the_truth_95_times_in_100(count):
+    rng, held = np.random.default_rng(count), []
+    for _ in range(1000):
+        before, after = rng.gamma(100, 3 / 100, count), rng.gamma(25, 2 / 25, count)  # means of 3 and 2
+        (low, high), (least, most) = ratio_of_mean_times(before, after)[1], mean_interval(after)
+        held.append((low < 1.5 < high, least < 2 < most))
+    assert np.mean(held, 0) == pytest.approx([0.95, 0.95], abs=0.025)

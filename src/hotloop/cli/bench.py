@@ -8,14 +8,23 @@ from typing import Annotated
 
 import typer
 
-from hotloop.bench.metrics import crossovers, findings, footprint, metric_sweep
+from hotloop.bench.metrics import crossovers, findings, footprint, metric_sweep, summary
 from hotloop.bench.metrics import report as page
 from hotloop.bench.metrics.cases import CASES
-from hotloop.bench.metrics.entrants import ENTRANTS
+from hotloop.bench.metrics.entrants import ENTRANTS, label
 from hotloop.bench.metrics.placements import PLACEMENTS
 from hotloop.cli.bench_train import train
-from hotloop.cli.output import JsonFlag, ReportOption, as_bad_use, print_json, print_table, progress_bar, say
-from hotloop.measure import machine
+from hotloop.cli.output import (
+    JsonFlag,
+    ReportOption,
+    as_bad_use,
+    print_json,
+    print_table,
+    progress_bar,
+    say,
+    warn_if_busy,
+)
+from hotloop.measure import load, machine
 
 app = typer.Typer(help="Run a benchmark.\n\nExample: hotloop bench metrics --quick")
 app.command()(train)
@@ -32,20 +41,24 @@ def metrics(
     placement: Annotated[
         list[str] | None, typer.Option(help=f"Only these, for predictions/labels: {', '.join(PLACEMENTS)}.")
     ] = None,
-    rival: Annotated[list[str] | None, typer.Option(help=f"Only these: {', '.join(list(ENTRANTS)[1:])}.")] = None,
+    rival: Annotated[
+        list[str] | None, typer.Option(help=f"Only these: {', '.join(map(label, list(ENTRANTS)[1:]))}.")
+    ] = None,
+    every: Annotated[bool, typer.Option("--all", help="Print every case, in a table for each metric.")] = False,
     report: ReportOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Time one update of each metric beside hand-written code, installed peers and a plain read of the input.
+    """Time one update of each metric beside hand-written code and the installed peers.
 
-    With a GPU, it also names the batch size from which the GPU wins.
+    It prints one table of common metrics, or of those that you name. --all, --json and --report give every case, and a
+    plain read of each large batch. With a GPU, it also names the batch size from which the GPU wins.
 
     Each filter can be repeated. Exits 1 if hotloop itself fails or gives a wrong value.
 
     Example: hotloop bench metrics --metric top5 --batch 256 --batch 100000 --outputs 1000
     """
     results, memory = [], None
-    interrupted = False
+    interrupted, others = False, load.Load()
     with contextlib.redirect_stdout(sys.stderr):  # peers may print
         with as_bad_use(context):
             machine.describe()
@@ -59,7 +72,7 @@ def metrics(
                 quick=quick,
             )
         try:
-            with progress_bar() as show:
+            with progress_bar() as show, others.watching():
                 memory = footprint.measure() if sweep.with_footprint else None
                 pending = metric_sweep.run(sweep)
                 for done, cell in enumerate(sweep.cells):
@@ -67,29 +80,39 @@ def metrics(
                     results.append(next(pending))
         except KeyboardInterrupt:
             interrupted = True
-    document = metric_sweep.report(results, memory)
+    document = metric_sweep.report(results, memory, others)
     facts, results = document["machine"], document["results"]
-    legend = findings.legend(document)
-    if interrupted:
-        legend.append(f"Interrupted after {len(results)} of {len(sweep.cells)} cells.")
-    groups, sentences = list(findings.groups(results, sweep.entrants)), findings.sentences(results, memory)
-    wins = list(crossovers.tables(document["crossovers"]))
+    cut_short = [f"Interrupted after {len(results)} of {len(sweep.cells)} cases."] * interrupted
+    legend, sentences = findings.legend(document) + cut_short, findings.sentences(results, memory)
+    groups, wins = list(findings.groups(results, sweep.entrants)), list(crossovers.tables(document["crossovers"]))
     if as_json:
         print_json(document)
+    elif every:
+        _print_tables(legend, groups + wins)
+        say("\n".join(["", *sentences]), "bold")
     else:
-        _print_tables(legend, groups + wins, sentences)
+        shown = summary.usual_results(results, any_metric=bool(metric), any_size=bool(batch or outputs))
+        table = summary.table(results, shown, sweep.entrants, any_rival=bool(rival))
+        names = {each["metric"] for each in shown}
+        shown_wins = crossovers.tables([each for each in document["crossovers"] if each["metric"] in names])
+        _print_tables(findings.legend(document, brief=True) + cut_short, [table, *shown_wins])
+        for fault in findings.faults(results):
+            say(fault, "bold")
+        if len(shown) < len(results):
+            say(f"--all prints all {len(results)} cases, and --metric NAME chooses the rows.", "dim")
+    if not as_json:
+        warn_if_busy(facts)
     faulty = bool(findings.faults(results))
     if report:
-        page.write(report, sentences, " ".join(legend), wins + groups, facts, faulty)
+        page.write(report, sentences, " ".join(legend), wins + groups, facts, faulty, findings.chart_rows(results))
     if interrupted or faulty:
         raise typer.Exit(130 if interrupted else 1)
 
 
-def _print_tables(legend: list[str], groups: list[page.Group], sentences: list[str]) -> None:
+def _print_tables(legend: list[str], groups: list[page.Group]) -> None:
     say("\n".join(legend))
     for group in groups:
-        say(f"\n{group.title}", "bold")
-        print_table(group.header, group.rows, words=0)
+        say(f"\n{group.title}".rstrip(), "bold")
+        print_table(group.header, group.rows, words=int(group.header[0] == "metric"))
         for note in group.notes:
             say(f"  {note}", "dim")
-    say("\n".join(["", *sentences]), "bold")

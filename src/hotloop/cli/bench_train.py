@@ -9,9 +9,19 @@ from typing import Annotated
 
 import typer
 
-from hotloop.cli.output import JsonFlag, ReportOption, as_bad_use, print_json, print_table, progress_bar, say
+from hotloop.cli.output import (
+    JsonFlag,
+    ReportOption,
+    as_bad_use,
+    print_json,
+    print_table,
+    progress_bar,
+    say,
+    warn_if_busy,
+)
 from hotloop.extras import require
 from hotloop.measure import machine
+from hotloop.measure.load import Load
 
 
 class Workload(str, enum.Enum):
@@ -76,8 +86,8 @@ def train(
             data=data,
         )
     say(f"{chosen.workload.name}: {chosen.workload.description}", "bold", stderr=as_json)
-    interrupted = False
-    with progress_bar() as show:
+    interrupted, load = False, Load()
+    with progress_bar() as show, load.watching():
         # On a terminal, a line must go through the stream that the progress bar draws on.
         on_stderr = as_json or (sys.stdout.isatty() and sys.stderr.isatty())
         run = runner.Runner(chosen, lambda line: print(line, file=sys.stderr if on_stderr else None, flush=True), show)
@@ -85,7 +95,7 @@ def train(
             run.run()
         except KeyboardInterrupt:
             interrupted = True
-    document = findings.document(chosen, list(run.devices.values()), run.results)
+    document = findings.document(chosen, list(run.devices.values()), run.results, load)
     document["notes"] += ["Interrupted: only what had finished is shown."] * interrupted
     if as_json:
         print_json(document)
@@ -96,6 +106,7 @@ def train(
         for paragraph, style in ((words.conclusions(document), "bold"), (words.warnings(document), "")):
             if paragraph:
                 say("\n".join(["", *paragraph]), style)
+        warn_if_busy(document["machine"])
     if report:
         words.write(document, report)
     raise typer.Exit(130 if interrupted else int(any(result["error"] for result in run.results)))

@@ -7,7 +7,7 @@ import io
 import json
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Annotated, Any, cast
@@ -20,6 +20,7 @@ from rich.table import Table
 from rich.text import Text
 
 from hotloop.extras import require
+from hotloop.measure import load
 from hotloop.measure.text import duration as duration
 from hotloop.measure.text import one_line, printable
 from hotloop.measure.text import three_digits as three_digits
@@ -84,6 +85,11 @@ def print_json(document: Any) -> None:
 def say(text: object = "", style: str = "", *, stderr: bool = False) -> None:
     """Prints any text as text: no markup, no terminal escapes, no wrapping."""
     _console(stderr=stderr).print(_text(printable(text), style), soft_wrap=True)
+
+
+def warn_if_busy(facts: Mapping[str, Any]) -> None:
+    for warning in load.warnings(facts):
+        say(f"Warning: {warning}", "yellow")
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, words: int = 1) -> None:

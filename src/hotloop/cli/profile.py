@@ -9,6 +9,7 @@ import typer
 from hotloop.cli import trials
 from hotloop.cli.output import JsonFlag, ReportOption, as_bad_use, print_json, progress_bar, say
 from hotloop.extras import require
+from hotloop.measure.load import Load, warnings
 from hotloop.profiling.command import Command
 
 if TYPE_CHECKING:
@@ -59,6 +60,8 @@ def profile(
             require("scipy.stats", "measure")
             _announce_runs(parsed)
         limit_s = seconds or (_TRY_PROFILE_S if try_ else None)
+        load = Load()
+        load.pause()
         try:
             document, loop = run_profile(
                 parsed,
@@ -68,17 +71,23 @@ def profile(
             )
         except OSError as error:
             raise ValueError(f"Cannot run {parsed.words[0]}: {error.strerror}.") from None
+    load.pause()
+    document["machine"] = load.machine()
     try:
         if not as_json:
             say()
             terminal = trials.Terminal(*words.headline(document))
             words.write_profile(document, terminal)
         if try_:
-            _try_fixes(parsed, document, loop, seconds or _TRIAL_S, max_runs)
+            _try_fixes(parsed, document, loop, seconds or _TRIAL_S, max_runs, load)
+            document["machine"] = load.machine()
         if as_json:
             print_json(document)
-        elif "compared_steps" in document:
-            words.write_fixes(document, terminal)
+        else:
+            for warning in warnings(document["machine"]):
+                terminal.warning(warning)
+            if "compared_steps" in document:
+                words.write_fixes(document, terminal)
     finally:  # printing can fail, as on a full disk
         if report:
             words.write_page(document, report)
@@ -95,7 +104,9 @@ def _announce_runs(command: Command) -> None:
     say(f"--try will run the script several times, for a few seconds each. {outputs}", "yellow", stderr=True)
 
 
-def _try_fixes(command: Command, document: Profile, loop: Breakdown | None, seconds: float, max_runs: int) -> None:
+def _try_fixes(
+    command: Command, document: Profile, loop: Breakdown | None, seconds: float, max_runs: int, load: Load
+) -> None:
     from hotloop.profiling import trying
 
     if loop is None or document["steps"] < 2 or document["ended"] not in ("finished", "stopped"):
@@ -106,6 +117,11 @@ def _try_fixes(command: Command, document: Profile, loop: Breakdown | None, seco
     say(f"\nEach fix that could help gets up to {2 * max_runs} runs. Ctrl-C keeps what is done.", stderr=True)
     try:
         with progress_bar() as show:
-            trying.Trials(command, loop, seconds, max_runs, show).run(document)
+
+            def before_a_run(doing: str, done: float, total: float | None) -> None:
+                show(doing, done, total)
+                load.pause()
+
+            trying.Trials(command, loop, seconds, max_runs, before_a_run).run(document)
     except KeyboardInterrupt:
         document["ended"] = "interrupted"

@@ -23,6 +23,7 @@ from hotloop.compare.results import BisectionResult, ComparisonResult
 from hotloop.compare.runs import Runner
 from hotloop.compare.workflow import Workflow
 from hotloop.extras import MissingExtra
+from hotloop.measure import load
 from hotloop.measure.rates import RATES, WALL
 from hotloop.measure.report.markdown import Markdown
 from hotloop.measure.text import one_line, printable
@@ -210,6 +211,8 @@ def present(
 def _print_words(result: ComparisonResult | BisectionResult, words: ModuleType, markdown: bool) -> None:
     verdict, details, tone = words.headline(result)
     out = Markdown(verdict, details) if markdown else Terminal(verdict, details, tone)
+    for warning in load.warnings(result["machine"]):
+        out.warning(warning)
     words.write_table(result, out)
     words.write_details(result, out)
     if markdown:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from hotloop.compare import bisect, variants
 from hotloop.compare.comparison import Executor, Progress, Settings, compare
@@ -14,8 +14,9 @@ from hotloop.compare.explain import explain
 from hotloop.compare.git.repository import WORKING_TREE, changes
 from hotloop.compare.git.worktrees import Worktrees
 from hotloop.compare.results import BisectionResult, ComparisonResult
+from hotloop.compare.runs import Execution
 from hotloop.compare.variants import Variant
-from hotloop.measure import machine
+from hotloop.measure.load import Load
 from hotloop.measure.text import redact
 
 
@@ -71,12 +72,13 @@ class Workflow:
     builder: Builder | None = None
     explains: bool = False
     worktrees: Worktrees | None = None
+    load: Load = field(default_factory=Load)
 
     def compare(self, plans: Sequence[Plan]) -> ComparisonResult:
         commits = [self._commit(plan.revision) for plan in plans if plan.revision]  # before anything is built
         ready = [self._prepare(plan, done, len(plans)) for done, plan in enumerate(plans)]
-        result = compare(ready, self.execute, self.settings, self.progress)
-        result["machine"] = machine.describe()
+        result = compare(ready, self._run, self.settings, self.progress)
+        result["machine"] = self.load.machine()
         if self.worktrees:
             result["commits"] = {
                 each: self.worktrees.repository.describe(each) for each in commits if each != WORKING_TREE
@@ -151,18 +153,22 @@ class Workflow:
         self, candidates: Sequence[str], prepare: Callable[[str], Variant], every: bool, exact: bool, noun: str
     ) -> BisectionResult:
         def measure(pair: Sequence[Variant], settings: Settings) -> ComparisonResult:
-            return compare(pair, self.execute, settings, self.progress)
+            return compare(pair, self._run, settings, self.progress)
 
         return bisect.Search(
             candidates, prepare, measure, self.settings, every=every, exact_threshold=exact, noun=noun
         ).run()
 
     def _finished(self, result: BisectionResult, prepare: Callable[[str], Variant]) -> BisectionResult:
-        result["machine"] = machine.describe()
+        result["machine"] = self.load.machine()
         if self.explains and result["confirmation"] and result["last_fast"] and result["first_slow"]:
             with contextlib.suppress(KeyboardInterrupt):
                 self._explain(result["confirmation"], [prepare(result["last_fast"]), prepare(result["first_slow"])])
         return result
+
+    def _run(self, variant: Variant) -> Execution:
+        self.load.pause()
+        return self.execute(variant)
 
     def _prepare(self, plan: Plan, done: int = 0, total: int | None = None) -> Variant:
         self.progress(f"preparing {plan.name}", done, total)

@@ -180,6 +180,33 @@ def independent_ratio(
     return ratio, (_exp(low), _exp(high))
 
 
+def mean_interval(seconds: Sequence[float]) -> Interval | None:
+    """Of the mean of two or more times. It is built on the logarithm, so that it stays above 0."""
+    if len(seconds) < 2:
+        return None
+    return _around(float(np.mean(seconds)), [seconds], ERROR_RATE)
+
+
+def ratio_of_mean_times(
+    baseline: Sequence[float], candidate: Sequence[float], *, candidates: int = 1
+) -> tuple[float, Interval | None]:
+    """The speed ratio of two groups of times by their means, so that a stall counts in full, as it does in a total."""
+    ratio = float(np.mean(baseline) / np.mean(candidate))
+    if min(len(baseline), len(candidate)) < 2:
+        return ratio, None
+    return ratio, _around(ratio, [baseline, candidate], ERROR_RATE / candidates)
+
+
+def _around(value: float, groups: Sequence[Sequence[float]], error_rate: float) -> Interval:
+    """Welch's interval for a product or quotient of the groups' means, whose relative variances add up."""
+    variances = [float(np.var(each, ddof=1) / len(each) / np.mean(each) ** 2) for each in groups]
+    if not (total := sum(variances)):
+        return value, value
+    freedom = 1 / sum((part / total) ** 2 / (len(each) - 1) for part, each in zip(variances, groups, strict=True))
+    factor = _exp(require("scipy.stats", "measure").t.isf(error_rate / 2, freedom) * math.sqrt(total))
+    return value / factor, value * factor
+
+
 def _early_looks(max_runs: int, candidates: int) -> list[int]:
     """4, 6, 8, 12, 16, 22, 30, ...: even, so that every block has its mirror."""
     # Where each run is quick or slow at random, 4 pairs agree once in 128 times: too often for many candidates.

@@ -75,9 +75,8 @@ def write_fixes(profile: Profile, out: Writer) -> None:
         rows = [(_kept(fix), fix["name"], fix["verdict"], _ratio(fix), _result(fix)) for fix in fixes]
         out.table(("", "fix", "verdict", "speed (95% interval)", "result"), rows, words=5)
         if isinstance(out, Page):
-            ratios = [
-                plots.Ratio(each["name"], each["speed_ratio"] or 1, each["interval"], each["verdict"]) for each in fixes
-            ]
+            drawn = [*fixes, total] if total and total not in fixes else fixes  # the total is the headline's figure
+            ratios = [plots.Ratio(e["name"], e["speed_ratio"] or 1, e["interval"], e["verdict"]) for e in drawn]
             out.plot(plots.ratios(ratios, 0.02))
         out.text(f"Speed leaves start-up out. The result is that of the first {profile['compared_steps']} steps.")
     for each in profile["not_tried"]:

@@ -17,6 +17,15 @@ from hotloop.bench.metrics.by_hand import TOP
 from hotloop.bench.metrics.cases import BETA, CASES, Cell
 from hotloop.measure.timing import Job
 
+# A read of less is mostly the cost of calling NumPy or torch, and so is no limit on a metric.
+LEAST_READ_BYTES = 2**22
+_LABELS = {"dearest-member": "slowest-member"}  # the JSON keeps its first name
+
+
+def label(name: str) -> str:
+    """What an entrant is called in tables and options."""
+    return _LABELS.get(name, name)
+
 
 class Entrant(NamedTuple):
     module: str
@@ -38,7 +47,7 @@ def _slowest_member(cell: Cell, data: Data) -> Attempt | None:
 
 
 def _read(cell: Cell, data: Data) -> Attempt | None:
-    if cell.case.input == "texts":
+    if cell.case.input == "texts" or cell.input_bytes < LEAST_READ_BYTES:
         return None
     arrays = data.tensors or data.arrays
     if ("pairs" in cell.case.input or cell.case.input == "matrices") and not placements.is_mixed(cell.device):

@@ -18,9 +18,9 @@ from hotloop.batches.dtypes import Array
 from hotloop.bench.metrics import crossovers, oracle, placements
 from hotloop.bench.metrics.attempt import Data
 from hotloop.bench.metrics.cases import CASES, MAIN_CASES, Cell, generate
-from hotloop.bench.metrics.entrants import ENTRANTS, Entrant
+from hotloop.bench.metrics.entrants import ENTRANTS, Entrant, label
 from hotloop.bench.metrics.placements import HOST, PLACEMENTS
-from hotloop.measure import machine
+from hotloop.measure.load import Load
 from hotloop.measure.sweep.devices import Device
 from hotloop.measure.timing import Job, laps
 
@@ -56,11 +56,12 @@ def choose(
     named, metrics = metrics, _among("metric", metrics, list(CASES))
     metrics = [name for name in metrics if name in named or importlib.util.find_spec(CASES[name].needs)]
     installed = [name for name, entrant in ENTRANTS.items() if importlib.util.find_spec(entrant.module)]
-    entrants = [installed[0], *_among("installed rival", rivals, installed[1:])]
+    labels = _among("installed rival", list(map(label, rivals)), list(map(label, installed[1:])))
+    entrants = [name for name in installed if name == "hotloop" or label(name) in labels]
     _among("placement", placed, list(PLACEMENTS))
     devices = placements.choose(_among("device", devices, placements.available()), placed)
     with_gpu = devices != [HOST]
-    if not with_gpu and (idle := [name for name in rivals if ENTRANTS[name].copies_to_host]):
+    if not with_gpu and (idle := [name for name in entrants if name in rivals and ENTRANTS[name].copies_to_host]):
         raise ValueError(f"--rival {idle[0]} needs input on a GPU, and this run has none. Leave it out.")
     cells = []
     for batch, width in _sizes(batches, outputs, quick, with_gpu):
@@ -144,13 +145,15 @@ def _quiet() -> Iterator[None]:
         logging.disable(before)
 
 
-def report(results: Sequence[dict[str, Any]], footprint: dict[str, Any] | None) -> dict[str, Any]:
+def report(
+    results: Sequence[dict[str, Any]], footprint: dict[str, Any] | None, load: Load | None = None
+) -> dict[str, Any]:
     order = list(CASES)
     ordered = sorted(results, key=lambda result: order.index(result["metric"]))
     on_cuda = any(placements.gpu(result["device"]) == "cuda" for result in results)
     return {
         "version": FORMAT_VERSION,
-        "machine": machine.describe(),
+        "machine": (load or Load()).machine(),
         "gpu": placements.cuda_name() if on_cuda else None,
         "results": [{key: value for key, value in result.items() if key != "turns"} for result in ordered],
         "crossovers": crossovers.find(sorted(ordered, key=lambda each: (order.index(each["metric"]), each["outputs"]))),

@@ -25,10 +25,19 @@ class Group(NamedTuple):
 
 
 def write(
-    path: Path, findings: Sequence[str], legend: str, groups: Iterable[Group], facts: Mapping[str, Any], faulty: bool
+    path: Path,
+    findings: Sequence[str],
+    legend: str,
+    groups: Iterable[Group],
+    facts: Mapping[str, Any],
+    faulty: bool,
+    medians: Sequence[plots.Ratio] = (),
 ) -> None:
     verdict, *details = findings or ["No rival was timed beside hotloop."]
     page = Page("hotloop bench metrics", verdict, details, "slower" if faulty else "")
+    if medians:
+        caption = "A dot is the median over the cases, and its bar runs from the lowest to the highest."
+        page.plot(plots.ratios(medians, x_label="how many times as fast hotloop is"), caption)
     page.text(legend)
     for group in groups:
         page.heading(group.title)

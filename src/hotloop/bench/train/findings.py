@@ -9,8 +9,8 @@ from typing import Any
 
 from hotloop.bench.train.plan import VARIANTS, Plan
 from hotloop.bench.train.workload import Workload
-from hotloop.measure import machine
-from hotloop.measure.statistics import independent_ratio, verdict
+from hotloop.measure.load import Load
+from hotloop.measure.statistics import ratio_of_mean_times, verdict
 from hotloop.measure.sweep.crossover import MARGIN, Turns, crossover
 from hotloop.measure.sweep.devices import present
 
@@ -26,7 +26,7 @@ _OVERHEADS: dict[str, Callable[[Json, Json], float]] = {
 }
 
 
-def document(plan: Plan, devices: list[Json], results: list[Json]) -> Json:
+def document(plan: Plan, devices: list[Json], results: list[Json], load: Load | None = None) -> Json:
     workload, finished = plan.workload, [result for result in results if not result["error"]]
     notes = list(workload.notes)
     if not any(not device.is_cpu for device in plan.devices):
@@ -37,7 +37,7 @@ def document(plan: Plan, devices: list[Json], results: list[Json]) -> Json:
         "workload": workload.name,
         "description": workload.description,
         "settings": {**workload.settings, "sizes": list(workload.sizes), "seeds": plan.seeds},
-        "machine": machine.describe(),
+        "machine": (load or Load()).machine(),
         "devices": devices,
         "results": results,
         "comparisons": list(_comparisons(workload, finished)),
@@ -46,18 +46,31 @@ def document(plan: Plan, devices: list[Json], results: list[Json]) -> Json:
     }
 
 
-def _comparisons(workload: Workload, results: list[Json]) -> Iterator[Json]:
-    """hotloop against stock at each device and size, over the seeds at which both finished."""
-    by_cell: dict[tuple[str, int], dict[int, dict[str, Json]]] = {}
+def by_device_and_size(results: list[Json]) -> dict[tuple[str, int], dict[str, list[Json]]]:
+    """Each variant's runs, at the seeds at which both finished if there are any. The ratios and the bars share them."""
+    grouped: dict[tuple[str, int], dict[str, list[Json]]] = {}
     for result in results:
-        seeds = by_cell.setdefault((result["device"], result["size"]), {})
-        seeds.setdefault(result["seed"], {})[result["variant"]] = result
-    for (device, size), seeds in by_cell.items():
-        if not (pairs := [pair for pair in seeds.values() if len(pair) == len(VARIANTS)]):
+        grouped.setdefault((result["device"], result["size"]), {}).setdefault(result["variant"], []).append(result)
+    for variants in grouped.values():
+        if shared := set.intersection(*({run["seed"] for run in runs} for runs in variants.values())):
+            for runs in variants.values():
+                runs[:] = [run for run in runs if run["seed"] in shared]
+    return grouped
+
+
+def turns_of(runs: list[Json]) -> list[float]:
+    return [turn for run in runs for turn in _turns(run)]
+
+
+def _comparisons(workload: Workload, results: list[Json]) -> Iterator[Json]:
+    """hotloop against stock at each device and size, by the whole time of training."""
+    by_cell = by_device_and_size(results)
+    for (device, size), variants in by_cell.items():
+        sides = [variants.get(variant, []) for variant in VARIANTS]
+        if not {run["seed"] for run in sides[0]} & {run["seed"] for run in sides[1]}:
             continue
-        speeds = [[1 / turn for pair in pairs for turn in _turns(pair[variant])] for variant in VARIANTS]
-        ratio, interval = independent_ratio(speeds[0], speeds[1], candidates=len(by_cell))
-        ends = [[pair[variant]["history"][-1][workload.quality] for pair in pairs] for variant in VARIANTS]
+        ratio, interval = ratio_of_mean_times(turns_of(sides[0]), turns_of(sides[1]), candidates=len(by_cell))
+        ends = [[run["history"][-1][workload.quality] for run in runs] for runs in sides]
         stock, ours = (None if None in values else statistics.fmean(values) for values in ends)
         agrees = stock is not None and ours is not None and abs(ours - stock) <= workload.tolerance
         quality = {"name": workload.quality, "stock": stock, "hotloop": ours, "tolerance": workload.tolerance}

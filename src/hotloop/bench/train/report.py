@@ -6,14 +6,17 @@ import statistics
 from collections.abc import Callable, Iterator
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+from hotloop.bench.train.findings import by_device_and_size, turns_of
 from hotloop.measure.rates import COUNTS
 from hotloop.measure.report import Page, bar_charts, plots
+from hotloop.measure.statistics import mean_interval
 from hotloop.measure.sweep.crossover import Crossover
 from hotloop.measure.text import duration, three_digits
 
 Json = dict[str, Any]
+Value = TypeVar("Value")
 
 _MODES = {"resident": "data resident", "copied": "data copied each epoch", "cold": "data resident, with start-up"}
 _QUALITIES = {
@@ -55,7 +58,10 @@ def conclusions(document: Json) -> list[str]:
         ratios = dict.fromkeys(f"{pick(each['speed_ratio'] for each in comparisons):.2f}×" for pick in (min, max))
         quality = "the same" if all(each["quality"]["agrees"] for each in comparisons) else "a different"
         unproven = all(each["verdict"] in ("same", "inconclusive") for each in comparisons)
-        speed = f"{' to '.join(ratios)} the speed of stock PyTorch{' (no clear change)' * unproven}"
+        interval = comparisons[0]["interval"] if len(comparisons) == 1 else None
+        remarks = [f"95% interval {interval[0]:.2f} to {interval[1]:.2f}"] if interval else []
+        aside = "; ".join(remarks + ["no clear change"] * unproven)
+        speed = f"{' to '.join(ratios)} the speed of stock PyTorch{f' ({aside})' if aside else ''}"
         lines.append(f"On {device}: hotloop trains at {speed}, to {quality} quality.")
     for each in document["crossovers"]:
         found = Crossover(**{field.name: each[field.name] for field in fields(Crossover)})
@@ -86,8 +92,8 @@ def write(document: Json, path: Path) -> None:
     for line in warnings(document):
         page.warning(line)
     if results := _finished(document):
-        sizes, times = _grid(results, lambda result: result["compute_s"])
-        page.plot(bar_charts.grouped(sizes, times, "samples", "seconds of compute"), "Training time; lower is better.")
+        chart = bar_charts.grouped(*bars(document), "samples", "seconds of compute", figure=duration)
+        page.plot(chart, "Training time, with a 95% interval from the spread of its parts. Lower is better.")
         for table in tables(document):
             page.heading(table.title)
             page.table(table.header, table.rows, words=table.words)
@@ -105,14 +111,25 @@ def _who(result: Json) -> str:
     return f"{result['variant']} on {result['device']}"
 
 
-def _grid(results: list[Json], value: Callable[[Json], float]) -> tuple[list[str], dict[str, list[float | None]]]:
-    """The sizes, and each contestant's value at each: the mean over seeds."""
+def bars(document: Json) -> tuple[list[str], dict[str, list[bar_charts.Bar | None]]]:
+    """The whole time of training. The quotient of a pair of bars is its `speed_ratio`."""
+
+    def bar(runs: list[Json]) -> bar_charts.Bar:
+        turns = turns_of(runs)
+        interval, in_a_run = mean_interval(turns), len(turns) / len(runs)
+        return bar_charts.Bar(sum(turns) / len(runs), interval and [end * in_a_run for end in interval])
+
+    return _grid(_finished(document), bar)
+
+
+def _grid(results: list[Json], value: Callable[[list[Json]], Value]) -> tuple[list[str], dict[str, list[Value | None]]]:
+    """The sizes, and at each the value of each contestant's runs."""
     sizes = sorted({result["size"] for result in results})
-    found: dict[str, dict[int, list[float]]] = {}
-    for result in results:
-        found.setdefault(_who(result), {size: [] for size in sizes})[result["size"]].append(value(result))
-    means = {who: [statistics.fmean(each) if each else None for each in own.values()] for who, own in found.items()}
-    return [f"{size:,}" for size in sizes], means
+    found: dict[str, list[Value | None]] = {_who(result): [None] * len(sizes) for result in results}
+    for (_, size), variants in by_device_and_size(results).items():
+        for runs in variants.values():
+            found[_who(runs[0])][sizes.index(size)] = value(runs)
+    return [f"{size:,}" for size in sizes], found
 
 
 def _by_size(document: Json) -> Iterator[Table]:
@@ -120,7 +137,7 @@ def _by_size(document: Json) -> Iterator[Table]:
     gpus = {device["device"] for device in document["devices"] if device["gpu"]}
 
     def table(name: str, value: Callable[[Json], float]) -> Table:
-        sizes, times = _grid(results, value)
+        sizes, times = _grid(results, lambda runs: statistics.fmean(map(value, runs)))
         rows = [[who, *("-" if each is None else duration(each) for each in own)] for who, own in times.items()]
         return Table(name, ["samples", *sizes], rows, 1)
 

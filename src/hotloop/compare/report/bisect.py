@@ -110,6 +110,9 @@ def write_page(result: BisectionResult, path: Path) -> None:
     if steps := _steps(result):
         good = _short(result["releases"][0])
         rows = [plots.Ratio(good, 1.0), *(compare.ratio_row(_label(step["release"], result), step) for step in steps)]
+        if result["confirmation"] and (slow := result["first_slow"]):  # the figure of the headline
+            pair = _short(f"the final pair: {slow} against {result['last_fast']}")
+            rows.append(compare.ratio_row(pair, result["confirmation"]["comparisons"][0]))
         page.plot(plots.ratios(rows), f"The speed of each measured {_noun(result)} against {good}, with its interval.")
     write_details(result, page)
     if result["confirmation"]:

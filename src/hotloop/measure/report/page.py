@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from hotloop.measure import machine
+from hotloop.measure import load, machine
 from hotloop.measure.report.plots import VERDICT_COLOURS, Plot
 from hotloop.measure.text import printable
 
@@ -67,8 +67,9 @@ class Page:
         self._parts.append(f"<figure>{plot.svg}{_tag('figcaption', caption)}</figure>")
 
     def write(self, path: Path, facts: Mapping[str, Any] | None = None) -> None:
-        """`facts` is what `machine.describe()` gave, where the caller has it."""
+        """`facts` is the document's `machine`, where the caller has it. A busy one is said under the verdict."""
         facts = facts or machine.describe()
+        self._parts[1:1] = [_tag("p", each, "warning") for each in load.warnings(facts)]
         self.heading("Machine and versions")
         rows = [
             ("Processor", f"{facts['cpu']}, {facts['cpu_count']} CPUs"),

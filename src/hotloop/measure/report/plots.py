@@ -8,12 +8,13 @@ import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hotloop.extras import require
-from hotloop.measure.text import compact, duration, one_line
+from hotloop.measure.text import compact, duration, one_line, three_digits
 
 Series = Mapping[str, tuple[Sequence[float], Sequence[float]]]
 
@@ -22,6 +23,7 @@ VERDICT_COLOURS = {"slower": "#b42318", "faster": "#1a7f37", "same": "#0969da", 
 _COLOURS = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"
 _MOST_POINTS, _MOST_IN_LEGEND, _LABEL_WIDTH = 1000, 20, 60
 _MOST_CROSSES = 300
+_NAMESPACES = 'xmlns="http://www.w3.org/2000/svg" xmlns:xlink="http://www.w3.org/1999/xlink"'
 _SETTINGS = {
     "svg.fonttype": "none",
     "svg.hashsalt": "hotloop",
@@ -35,6 +37,10 @@ _SETTINGS = {
 
 class Plot(NamedTuple):
     svg: str
+
+    def save(self, path: Path) -> None:
+        """As a file of its own, outside a page."""
+        path.write_text(self.svg.replace("<svg ", f"<svg {_NAMESPACES} ", 1), encoding="utf-8")
 
 
 class Ratio(NamedTuple):
@@ -83,7 +89,7 @@ def time_against_size(series: Series, x_label: str, y_label: str = "time") -> Pl
 
 def ratios(rows: Sequence[Ratio], threshold: float = 0.0, x_label: str = "speed ratio (under 1 is slower)") -> Plot:
     """A dot for each ratio and a bar for its interval, beside the band of `threshold` around 1."""
-    with _axes(0.9 + 0.36 * len(rows)) as axes:
+    with _axes(0.9 + 0.42 * len(rows)) as axes:
         axes.axvspan(1 - threshold, 1 + threshold, color="#ddf4ff")
         axes.axvline(1, color="#59636e", linewidth=1)
         for at, row in enumerate(rows):
@@ -91,8 +97,10 @@ def ratios(rows: Sequence[Ratio], threshold: float = 0.0, x_label: str = "speed 
             if row.interval:
                 axes.plot(row.interval, (at, at), color=colour, linewidth=2, marker="|", markersize=9)
             axes.plot(row.value, at, "o", color=colour)
+            figure = f"{three_digits(row.value)}×"
+            axes.annotate(figure, (row.value, at), (0, 5), textcoords="offset points", ha="center", fontsize=9)
         axes.set_yticks(range(len(rows)), [one_line(row.label, _LABEL_WIDTH) for row in rows])
-        axes.set(xlabel=one_line(x_label), xscale="log", ylim=(len(rows) - 0.4, -0.6))
+        axes.set(xlabel=one_line(x_label), xscale="log", ylim=(len(rows) - 0.5, -0.7))
         low, high = axes.get_xlim()
         axes.set_xlim(min(low, 0.97), max(high, 1.03))
         _label_log_ticks(axes.xaxis, lambda ratio: f"{ratio:.4g}×")

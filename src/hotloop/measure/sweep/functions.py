@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
+from hotloop.measure import load
 from hotloop.measure.sweep import engine
 from hotloop.measure.sweep.crossover import size_text
 from hotloop.measure.sweep.devices import Device, present
@@ -48,6 +49,7 @@ def sweep(
         raise TypeError(f"wait is a function that blocks until the device has finished; got {wait!r}.")
     cells: list[engine.Cell] = []
     notes: dict[str, None] = {}
+    others = load.Load()
 
     def set_up(name: str, size: float, device: Device) -> Job:
         whole = partial(functions[name], size)
@@ -65,9 +67,16 @@ def sweep(
         variants = {name: partial(set_up, name, size) for name in functions}
         errors: list[Exception] = []
         try:
-            found = engine.measure(
-                variants, size, places, rounds=rounds, turn_s=_TURN_S, wait=wait or (lambda: None), failed=errors.append
-            )
+            with others.watching():
+                found = engine.measure(
+                    variants,
+                    size,
+                    places,
+                    rounds=rounds,
+                    turn_s=_TURN_S,
+                    wait=wait or (lambda: None),
+                    failed=errors.append,
+                )
         except KeyboardInterrupt:
             if not cells:
                 raise
@@ -76,7 +85,7 @@ def sweep(
         if not cells and len(errors) == len(found):  # a bug rather than a limit, so its traceback is what helps
             raise errors[0]
         cells += found
-    return Result(cells, list(notes))
+    return Result(cells, [*notes, *load.warnings({"other_load": others.share})])
 
 
 def _takes(function: Any, *args: object, **named: object) -> bool:

@@ -16,7 +16,6 @@ from hotloop.measure.text import duration, one_line
 FORMAT_VERSION = 1
 
 _Line = tuple[str, str]  # a variant and a device
-_NAMESPACES = 'xmlns="http://www.w3.org/2000/svg" xmlns:xlink="http://www.w3.org/1999/xlink"'
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,7 +51,7 @@ class Result:
         """Writes time against size as an SVG file."""
         if Path(path).suffix.lower() != ".svg":
             raise ValueError(f"The plot is SVG, so end its name with .svg; got {path}. For a page, use report().")
-        Path(path).write_text(self._plot().svg.replace("<svg ", f"<svg {_NAMESPACES} ", 1), encoding="utf-8")
+        self._plot().save(Path(path))
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Writes the crossovers, the table and the plot as one self-contained HTML page."""
