@@ -64,7 +64,7 @@ struct Query {
 struct Call {
   Call(const Asks& given, Rules rules, const char* isa)
       : kernels(*kernels_named(isa)), scans(HOTLOOP_TABLE_FOR(isa, retrieval_scans)), rules(rules) {
-    require(rules.min_relevance > 0);
+    require(rules.min_relevance > 0 && rules.ignored != 0);
     for (const auto& [measure, k] : given) {
       require(measure >= 0 && measure <= int(Measure::average_precision) && k >= 0);
       asks.push_back({Measure(measure), k});

@@ -9,7 +9,7 @@
 namespace hotloop::retrieval {
 
 struct Rules {
-  double ignored;        // the relevance that marks padding, or NaN
+  double ignored;        // the relevance that marks padding, which is not 0; or NaN
   double min_relevance;  // above 0
 };
 

@@ -25,10 +25,9 @@ HOTLOOP_KERNEL Census clean(double* scores, double* gains, int64_t n, Rules rule
     top = max(gain, top);
     write(scores + i, max(score, lowest)), write(gains + i, gain);
   }
-  const int64_t slack = rules.ignored == 0 ? -n & (L - 1) : 0;  // it looked like padding
   const double top_gain = max_of(top);
-  return {n - sum_of(padding) + slack, sum_of(listed), sum_of(nans),
-          sum_of(relevant),            top_gain,       !any(~good) && top_gain <= kHighestGain};
+  const bool valid = !any(~good) && top_gain <= kHighestGain;
+  return {n - sum_of(padding), sum_of(listed), sum_of(nans), sum_of(relevant), top_gain, valid};
 }
 
 HOTLOOP_KERNEL void group_maxima(const double* scores, int64_t n, int64_t groups, double* out) {

@@ -1,1 +1,5 @@
-"""Metrics of pairs of images."""
+"""Metrics that compare images. PSNR is among the regression metrics."""
+
+from hotloop.image.metrics import MSSSIM, SSIM
+
+__all__ = ["MSSSIM", "SSIM"]
