@@ -12,10 +12,26 @@ from hotloop.metrics.calibration import ECE
 from hotloop.metrics.correlation import R2, CosineSimilarity, ExplainedVariance, Pearson, Spearman
 from hotloop.metrics.curves import AUROC, AveragePrecision
 from hotloop.metrics.custom import CustomMetric
-from hotloop.metrics.losses import BinaryCrossEntropy, Brier, CrossEntropy, NegativeLogLikelihood, Perplexity
+from hotloop.metrics.losses import (
+    BinaryCrossEntropy,
+    BitsPerByte,
+    Brier,
+    CrossEntropy,
+    NegativeLogLikelihood,
+    Perplexity,
+)
 from hotloop.metrics.metric_set import MetricSet
+from hotloop.metrics.operating_points import (
+    BestF1,
+    BestThreshold,
+    PrecisionAtRecall,
+    RecallAtPrecision,
+    RecallAtSpecificity,
+    SpecificityAtRecall,
+)
 from hotloop.metrics.per_class import F1, Dice, FBeta, Jaccard, Precision, Recall, Specificity
 from hotloop.metrics.regression import MAE, MAPE, MSE, PSNR, RMSE, MaxError
+from hotloop.metrics.report import ClassificationReport
 from hotloop.metrics.values import Max, Mean, Min, Sum
 from hotloop.metrics.window import Window
 
@@ -44,8 +60,12 @@ __all__ = [
     "Accuracy",
     "AveragePrecision",
     "BalancedAccuracy",
+    "BestF1",
+    "BestThreshold",
     "BinaryCrossEntropy",
+    "BitsPerByte",
     "Brier",
+    "ClassificationReport",
     "CohenKappa",
     "ConfusionMatrix",
     "CosineSimilarity",
@@ -65,9 +85,13 @@ __all__ = [
     "Pearson",
     "Perplexity",
     "Precision",
+    "PrecisionAtRecall",
     "Recall",
+    "RecallAtPrecision",
+    "RecallAtSpecificity",
     "Spearman",
     "Specificity",
+    "SpecificityAtRecall",
     "Sum",
     "TopKAccuracy",
     "Window",

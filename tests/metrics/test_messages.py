@@ -59,7 +59,14 @@ def test_each_keyword_of_torchmetrics_is_taken_or_answered():
 @pytest.mark.parametrize("kind", CLASSIFIERS, ids=lambda kind: kind.__name__)
 def test_a_metric_suggests_only_tasks_and_inputs_that_it_takes(kind):
     chances, one_hot = np.array([[0.2, 0.8], [0.6, 0.4]]), np.eye(2)
-    options = {"average": "macro"} if "average" in inspect.signature(kind).parameters else {}
+    declared = inspect.signature(kind).parameters
+    options = {name: 0.5 for name, each in declared.items() if each.default is each.empty}
+    options |= {"average": "micro" if kind is hl.BestThreshold else "macro"} if "average" in declared else {}
+    more = {"num_bytes": [1, 1]} if kind is hl.BitsPerByte else {}
+
+    def is_finite(value):
+        return np.isfinite(value["macro avg"]["recall"] if isinstance(value, dict) else value).all()
+
     mistakes = [
         ((chances, one_hot), (chances, one_hot)),
         (([0.0, 1.0], [0, 2]), ([0.0, 1.0], [0, 2])),
@@ -67,12 +74,12 @@ def test_a_metric_suggests_only_tasks_and_inputs_that_it_takes(kind):
     ]
     for bad, mended in mistakes:
         try:
-            kind(**options)(*bad)
+            kind(**options)(*bad, **more)
         except ValueError as error:
             for task in re.findall(r"(?:[Pp]ass|or) task='(\w+)'", str(error)):
-                assert np.isfinite(kind(task=task, **options)(*mended)).all()
+                assert is_finite(kind(task=task, **options)(*mended, **more))
             if "pass integers" in str(error):
-                assert np.isfinite(kind(**options)(np.int64(mended[0]), mended[1])).all()
+                assert is_finite(kind(**options)(np.int64(mended[0]), mended[1], **more))
 
 
 def test_a_mask_of_255_and_a_missing_label_get_their_own_remedies():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ HEAVIEST = 1e100  # so that sums of weights cannot overflow; csrc/kernels/load.h
 class Decision(NamedTuple):
     """A binary score means yes above `cut`, and is refused outside [low, high]."""
 
-    cut: float = 0.0
+    cut: Any = 0.0  # or a tuple, with one for each label
     low: float = -math.inf
     high: float = math.inf
 
@@ -39,6 +39,7 @@ class Rules:
     probability_readers: str  # the metrics that take preds for probabilities
     takes_labels: bool  # every metric could be given predicted labels instead
     mass_slack: float = 0.02  # for the sum of a row of soft targets. Generous, since people write 0.33 three times.
+    takes_soft_yes: bool = False  # every metric does
 
 
 def target_labels(target: Array, rules: Rules) -> Array:
@@ -50,6 +51,8 @@ def target_labels(target: Array, rules: Rules) -> Array:
         if isinstance(bad, float):
             missing = "Drop the rows with a missing label, or fill it with -100 and pass ignore_index=-100."
             remedy = "Round or threshold it first." if math.isfinite(bad) else missing
+            if rules.takes_soft_yes and math.isfinite(bad):
+                remedy = "Soft targets must lie from 0 to 1, and on a GPU they need soft_targets=True."
             raise ValueError(f"target holds {bad}, but labels must be whole numbers. {remedy}")
         raise ValueError(f"{_out_of_range('target', bad, rules)} If it marks padding, pass ignore_index={bad}.")
     labels: Array = np.where(kept, np.where(kept, values, 0).astype(np.int64), IGNORED)

@@ -47,8 +47,10 @@ class Options:
     axis: int = -1
     ignore_index: int | None = None
     from_logits: bool = False
-    threshold: float = 0.5
-    min_score: float | None = None
+    threshold: float | tuple[float, ...] = 0.5  # a tuple has one for each label, which no kernel takes
+    min_score: float | tuple[float, ...] | None = None
+    highest_label: int = 0  # of those that `labels` lists
+    takes_soft_yes: bool = False  # a binary target may lie between 0 and 1
     tasks: tuple[str | None, ...] = ()  # that the metric allows
     floor: float = 0.0  # in a loss on class probabilities, the label's p counts as max(p, floor) + offset
     offset: float = 0.0  # both are 0, or normal float32 numbers up to 1
@@ -180,7 +182,7 @@ def _layout_of_scores(batch: Batch, options: Options) -> Layout | None:
     if target.shape == preds.shape or target.ndim > preds.ndim:
         _elementwise(batch, axis, "Class scores have one axis more than target, not fewer.")
         choices = ", or ".join(f"task={task!r} for {use}" for task, use in _TASK_USES.items() if task in options.tasks)
-        raise ValueError(f"{batch.describe()}, which is ambiguous. Pass {choices}.")
+        raise ValueError(f"{batch.describe()}, which is ambiguous. Pass {choices or 'labels as target'}.")
     return None
 
 
@@ -216,6 +218,11 @@ def _check_suits(layout: Layout, batch: Batch, options: Options) -> None:
         raise ValueError(
             f"num_classes={options.num_classes}, but axis={options.axis} has {layout.columns} classes: "
             f"{batch.describe()}. Correct num_classes or axis."
+        )
+    if kind != BatchKind.LABELS and options.highest_label >= (layout.columns or 2):
+        raise ValueError(
+            f"labels has {options.highest_label}, but there are {layout.columns or 2} classes, numbered from 0: "
+            f"{batch.describe()}. Correct labels or axis."
         )
     if has_class_scores and layout.columns > 2 and (options.task == "binary" or options.binary_average):
         raise ValueError(f"{batch.describe()}: that is {layout.columns} classes. {why_two_classes(options)}")

@@ -58,8 +58,14 @@ class ClassRows:
         self.rules, self.is_multilabel = rules, kind == BatchKind.MULTILABEL
         self.is_yes_or_no = self.is_multilabel or kind == BatchKind.BINARY_SCORES  # each score stands alone
         soft = checks.soft_targets(block.target, rules) if kind == BatchKind.SOFT_TARGETS else None
-        labels = checks.target_labels(block.target if soft is None else soft.argmax(axis=1)[:, None], rules)
-        kept = (labels != IGNORED).any(axis=1)
+        target, soft_yes = block.target if soft is None else soft.argmax(axis=1)[:, None], None
+        if rules.takes_soft_yes and kind == BatchKind.BINARY_SCORES and is_float(target):
+            soft_yes = widen(target)
+            target = np.where((soft_yes > 0) & (soft_yes < 1), int(rules.ignore_index != 1), soft_yes)
+        labels = checks.target_labels(target, rules)
+        counted = (labels != IGNORED).any(axis=1) if self.is_multilabel else labels[:, 0] != IGNORED
+        self.kept = kept = slice(None) if counted.all() else np.flatnonzero(counted)  # among the block's rows
+        self.soft_yes = None if soft_yes is None else soft_yes[kept]
         self.weight = None if block.weight is None else checks.weights(block.weight[:, 0])[kept]
         self.soft = None if soft is None else soft[kept]
         self.preds, labels = block.preds[kept], labels[kept]

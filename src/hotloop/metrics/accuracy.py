@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import Literal
 
 from hotloop.batches.layout import MOST_CLASSES
-from hotloop.metrics.options import OfClasses, OfPredictions, one_of, option, whole
+from hotloop.metrics.options import OfClasses, OfPredictions, flag, one_of, option, whole
+from hotloop.metrics.per_sample import if_per_sample
 from hotloop.states.hits import Hits, Ranks, hits, reciprocal_rank
+from hotloop.states.samples import SampleMeans
 from hotloop.states.state import ratio
 from hotloop.states.statistic import Request
 
@@ -20,10 +22,14 @@ class Accuracy(OfPredictions[float]):
 
     higher_is_better = True
     _bounds = 0.0, 1.0
-    _statistic = hits
 
-    def _formula(self, state: Hits) -> float:
-        return state.share
+    per_sample: bool = option(flag, default=False, always_stored=False)
+
+    def _request(self) -> Request:
+        return if_per_sample(self._ask(hits))
+
+    def _formula(self, state: Hits | SampleMeans) -> float:
+        return state.share if isinstance(state, Hits) else state.mean
 
 
 class TopKAccuracy(OfClasses[float]):
@@ -38,12 +44,13 @@ class TopKAccuracy(OfClasses[float]):
 
     k: int = option(whole, 1, MOST_CLASSES, default=2)
     task: Literal["multiclass"] | None = option(one_of, None, "multiclass", default=None)
+    per_sample: bool = option(flag, default=False, always_stored=False)
 
     def _request(self) -> Request:
-        return self._ask(hits, needs_class_scores=True)
+        return if_per_sample(self._ask(hits, needs_class_scores=True))
 
-    def _formula(self, state: Hits) -> float:
-        return state.share
+    def _formula(self, state: Hits | SampleMeans) -> float:
+        return state.share if isinstance(state, Hits) else state.mean
 
 
 class MRR(OfClasses[float]):

@@ -50,6 +50,16 @@ def _apart(a: Array, b: Array) -> float:
     return float((a * (b.sum() - b)).sum())
 
 
+def _check_room_to_confuse(settings: dict[str, Any]) -> None:
+    if (settings["num_classes"] or 0) > MOST_CONFUSED_CLASSES:
+        raise ValueError(f"num_classes is {settings['num_classes']}. {TOO_MANY_TO_CONFUSE}")
+
+
+def _is_square(state: Cells, settings: dict[str, Any]) -> bool:
+    most = 2 if settings["task"] == "binary" else settings["num_classes"] or MOST_CONFUSED_CLASSES
+    return not state.width and state.size <= most**2
+
+
 class BalancedAccuracy(_Agreement):
     """The mean recall of the classes that occur as labels.
 
@@ -83,12 +93,41 @@ class MCC(_Agreement):
 class CohenKappa(_Agreement):
     """Agreement beyond chance; NaN where both sides name only one and the same class.
 
+    With `weights`, a miss costs the distance between the numbers of the two classes, or its square.
+
     >>> CohenKappa()([1, 1, 0, 1], [1, 1, 0, 0])
     0.5
     """
 
     higher_is_better = True
     _bounds = -1.0, 1.0
+
+    weights: Literal["linear", "quadratic"] | None = option(
+        one_of, None, "linear", "quadratic", default=None, always_stored=False
+    )
+
+    def _checked(self, settings: dict[str, Any]) -> dict[str, Any]:
+        if settings["weights"] and settings["task"] == "multilabel":
+            raise ValueError("weights is for ordered classes. With task='multilabel', leave it unset.")
+        if settings["weights"]:
+            _check_room_to_confuse(settings)
+        return super()._checked(settings)
+
+    def _request(self) -> Request:
+        return self._ask(confusion, warned={"indicators"}) if self.weights else super()._request()
+
+    def _suits(self, state: Any) -> bool:
+        return _is_square(state, self._settings) if self.weights else super()._suits(state)
+
+    def _formula(self, state: Any) -> float:
+        if not self.weights:
+            return super()._formula(state)
+        seen = state.square(2)
+        if not seen.any() or (state.nan_rows and len(seen) > 2):  # a row that names no class has no distance
+            return math.nan
+        seen, grades = seen / seen.sum(), np.arange(len(seen))
+        cost = np.abs(grades[:, None] - grades) ** (1 if self.weights == "linear" else 2)
+        return 1 - ratio(float((cost * seen).sum()), float(seen.sum(axis=1) @ cost @ seen.sum(axis=0)))
 
     def _score(self, hits: Array, predicted: Array, support: Array) -> float:
         return 1 - ratio((support - hits).sum() * support.sum(), _apart(predicted, support))
@@ -110,18 +149,18 @@ class ConfusionMatrix(OfPredictions[Any]):
     _statistic = confusion
 
     def _checked(self, settings: dict[str, Any]) -> dict[str, Any]:
-        if settings["task"] != "multilabel" and (settings["num_classes"] or 0) > MOST_CONFUSED_CLASSES:
-            raise ValueError(f"num_classes is {settings['num_classes']}. {TOO_MANY_TO_CONFUSE}")
-        return super()._checked(settings)
+        settings = super()._checked(settings)
+        if settings["task"] != "multilabel":
+            _check_room_to_confuse(settings)
+        return settings
 
     def _entry_names(self) -> list[str] | None:
         return self._class_names()
 
     def _suits(self, state: Cells) -> bool:
-        task, classes = self._settings["task"], self._settings["num_classes"]
-        if task == "multilabel":
-            return state.has_bins(2, classes)
-        return not state.width and state.size <= (2 if task == "binary" else classes or MOST_CONFUSED_CLASSES) ** 2
+        if self._settings["task"] == "multilabel":
+            return state.has_bins(2, self._settings["num_classes"])
+        return _is_square(state, self._settings)
 
     def _formula(self, state: Cells) -> Array:
         classes, normalize = self._settings["num_classes"], self._settings["normalize"]

@@ -4,13 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
-from hotloop.metrics.options import OfClasses, one_of, option
+import numpy as np
+
+from hotloop.feed.host import HostMeasure
+from hotloop.metrics.options import OfClasses, flag, one_of, option
+from hotloop.metrics.per_sample import if_per_sample
 from hotloop.states import storage
 from hotloop.states.losses import brier, logit_loss, probability_loss
-from hotloop.states.state import State
-from hotloop.states.statistic import Request
+from hotloop.states.samples import SampleMeans
+from hotloop.states.state import State, ratio
+from hotloop.states.statistic import Request, Statistic
+from hotloop.states.text_bytes import TotalAndBytes, loss_and_bytes
 from hotloop.states.totals import Total
 
 
@@ -20,8 +27,9 @@ class _Loss(OfClasses[float]):
 
     task: Literal["binary", "multiclass"] | None = option(one_of, None, "binary", "multiclass", default=None)
 
-    def _request(self) -> Request:
-        return self._ask(logit_loss if self._settings["from_logits"] else probability_loss)
+    @property
+    def _loss(self) -> Statistic:
+        return logit_loss if self._settings["from_logits"] else probability_loss
 
 
 class CrossEntropy(_Loss):
@@ -31,7 +39,12 @@ class CrossEntropy(_Loss):
     0.3466
     """
 
-    def _formula(self, state: Total) -> float:
+    per_sample: bool = option(flag, default=False, always_stored=False)
+
+    def _request(self) -> Request:
+        return if_per_sample(self._ask(self._loss))
+
+    def _formula(self, state: Total | SampleMeans) -> float:
         return state.mean
 
 
@@ -41,15 +54,24 @@ NegativeLogLikelihood = CrossEntropy
 class BinaryCrossEntropy(CrossEntropy):
     """The cross-entropy of each yes or no, averaged over all of them. `task="multilabel"` takes a weight a row.
 
+    A float target may lie between 0 and 1. On a GPU that needs `soft_targets=True`, which copies batches to the host.
+
     >>> round(BinaryCrossEntropy()([[0.5, 1.0], [0.0, 0.5]], [[1, 1], [0, 0]]), 4)
     0.3466
     """
 
     task: Literal["binary", "multilabel"] = option(one_of, "binary", "multilabel", default="binary")  # type: ignore[assignment]
+    soft_targets: bool = option(flag, default=False, always_stored=False)
+
+    def _request(self) -> Request:
+        # The kernels take only 0 and 1. No back end lists a copy of the statistic, so NumPy gets it.
+        return if_per_sample(self._ask(replace(self._loss) if self.soft_targets else self._loss, takes_soft_yes=True))
 
 
 class Perplexity(_Loss):
     """exp of the cross-entropy over all tokens, so a short batch weighs less than a long one.
+
+    With `per_sample=True` it is the mean of each sequence's own perplexity.
 
     >>> round(Perplexity(from_logits=True, ignore_index=-100)([[0.0, 0.0, 0.0], [9.0, 1.0, 1.0]], [2, -100]), 4)
     3.0
@@ -57,11 +79,34 @@ class Perplexity(_Loss):
 
     _bounds = 1.0, math.inf
 
-    def _formula(self, state: Total) -> float:
+    per_sample: bool = option(flag, default=False, always_stored=False)
+
+    def _request(self) -> Request:
+        return if_per_sample(self._ask(self._loss), np.exp)
+
+    def _formula(self, state: Total | SampleMeans) -> float:
         try:
-            return math.exp(state.mean)
+            return state.mean if isinstance(state, SampleMeans) else math.exp(state.mean)
         except OverflowError:
             return math.inf
+
+
+class BitsPerByte(_Loss):
+    """The cross-entropy of all tokens in bits, over the bytes of their text, which compares across tokenizers.
+
+    `update` needs `num_bytes=`: the UTF-8 length of each sequence's text, or of each token.
+
+    >>> BitsPerByte()([[[0.5, 0.5], [0.75, 0.25]]], [[0, 1]], num_bytes=[6])
+    0.5
+    """
+
+    task: None = option(one_of, None, default=None)
+
+    def _request(self) -> Request:
+        return self._ask(loss_and_bytes, loss=HostMeasure(self._ask(self._loss, needs_class_scores=True)))
+
+    def _formula(self, state: TotalAndBytes) -> float:
+        return ratio(state.total / math.log(2), state.num_bytes)
 
 
 class Brier(OfClasses[float]):

@@ -22,11 +22,19 @@ _SPELLINGS = {
     "thresholds": ("bins", "Pass bins=, which is one less than the number of thresholds."),
     "dim": ("axis", "Pass axis=."),
     "per_class": ("average", "Pass average=None for the value of each class, or average='macro' for their mean."),
-    "include_background": ("average", "For the mean without class 0, take compute()[1:].mean() with average=None."),
+    "include_background": ("labels", "For the mean without class 0, list the other classes as labels=."),
     "input_format": ("task", "Pass labels or class scores as they are, and the argmax of one-hot integers."),
-    "zero_division": ("average", "A division by 0 gives 0."),
+    "target_names": ("classes", "Pass classes=."),
+    "pos_label": (
+        "classes",
+        "Class 1 is the positive one. For another, pass average='macro' with labels=[that class].",
+    ),
+    "min_sensitivity": ("min_recall", "Pass min_recall=."),
     "nan_strategy": (None, "A NaN makes the result NaN. To skip one, give it a weight of 0."),
-    **dict.fromkeys(("multidim_average", "aggregation_level"), (None, "It always pools all samples.")),
+    **dict.fromkeys(
+        ("multidim_average", "aggregation_level"),
+        ("per_sample", "For the mean of each sample's own value, pass per_sample=True."),
+    ),
     **dict.fromkeys(("num_outputs", "multioutput"), ("average", "Pass average=None for the value of each output.")),
     **dict.fromkeys(("validate_args", "compute_on_cpu", "compute_with_cache", "compute_groups"), (None, _LEAVE_OUT)),
     **dict.fromkeys(
@@ -36,12 +44,13 @@ _SPELLINGS = {
 _OF_ONE_METRIC = {
     ("Accuracy", "top_k"): "Use TopKAccuracy(k=...).",
     ("Accuracy", "average"): "It is the micro average. For the others, use Recall(average=...).",
-    ("CohenKappa", "weights"): "For a weighted kappa, override `transform` of ConfusionMatrix, as in docs/metrics.md.",
+    ("ClassificationReport", "digits"): "Call compute().table(digits=...).",
+    ("ClassificationReport", "output_dict"): "compute() gives a dict, which prints as a table.",
     ("CosineSimilarity", "reduction"): "It always takes the mean.",
     ("ECE", "norm"): "It is always the l1 norm.",
     ("MSE", "squared"): "For squared=False, use RMSE(average='micro').",
-    ("MetricSet", "postfix"): "Name the members with a dict.",
-    ("MetricSet", "prefix"): "Name the members with a dict, or pass prefix= to LightningMetric.",
+    ("MetricSet", "postfix"): "Name the members with a dict, or pass prefix=, which clone() takes too.",
+    ("PSNR", "dim"): "For the mean over images, pass per_sample=True.",
     ("Window", "window"): "Pass n=.",
 }
 

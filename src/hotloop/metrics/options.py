@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from inspect import Parameter, Signature
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -13,10 +13,13 @@ import numpy as np
 
 from hotloop.batches.layout import MOST_CLASSES
 from hotloop.caller import warn
+from hotloop.feed.host import HostMeasure
 from hotloop.metrics.base import Metric, Value
 from hotloop.metrics.class_names import class_names
 from hotloop.metrics.mistakes import unknown_option
 from hotloop.metrics.thresholds import min_score_of
+from hotloop.states.label_cuts import CUT_BY_LABEL
+from hotloop.states.plan import score_to_exceed
 from hotloop.states.statistic import Request, Statistic
 
 if TYPE_CHECKING:
@@ -131,6 +134,12 @@ def probability(name: str, value: Any) -> float:
     return float(value)
 
 
+def share(name: str, value: Any) -> float:
+    if not 0 < number(name, value) <= 1:
+        raise ValueError(f"{name} must be above 0 and at most 1; got {value}.")
+    return float(value)
+
+
 def positive(name: str, value: Any, or_zero: bool = False) -> float:
     if not (or_zero and value == 0) and not 1e-100 < number(name, value) < 1e100:
         raise ValueError(f"{name} must be above 0 and finite; got {value}.")
@@ -176,30 +185,67 @@ class OfClasses(WithOptions[Value]):
 
     def _ask(self, statistic: Statistic, **more: Any) -> Request:
         declared = (vars(kind).get("task") for kind in type(self).__mro__)
-        return super()._ask(
-            statistic, tasks=next(each for each in declared if isinstance(each, _Option)).limits, **more
-        )
+        tasks = next(each for each in declared if isinstance(each, _Option)).limits
+        return super()._ask(statistic, tasks=tasks, highest_label=max(self._settings.get("labels", [0])), **more)
+
+
+def _one_or_each(name: str, value: Any) -> Any:
+    """A list has one for each label. Its items keep their types, since a curve's thresholds have one of their own."""
+    return list(value) if isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 1 else value
 
 
 class OfPredictions(OfClasses[Value]):
     """A metric of the predicted classes."""
 
-    threshold: float = option(lambda name, value: value, default=0.5)  # checked below, since a curve's may be any score
-    min_score: float | None = option(number, default=None)
+    threshold: float | Iterable[float] = option(_one_or_each, default=0.5)  # checked below: a curve's may be any score
+    min_score: float | Iterable[float] | None = option(_one_or_each, default=None, always_stored=False)
 
     def _checked(self, settings: dict[str, Any]) -> dict[str, Any]:
-        name, threshold, min_score = type(self).__name__, settings["threshold"], settings.pop("min_score")
-        if min_score is None and (min_score := min_score_of(threshold, settings["from_logits"], name)) is not None:
-            threshold = 0.5
-        settings["threshold"] = threshold = probability("threshold", threshold)
-        if min_score is not None:  # stored only if given, so that released state dicts have the same settings
-            if threshold != 0.5 or math.isnan(min_score):
+        metric, from_logits = type(self).__name__, settings["from_logits"]
+        threshold, min_score = settings["threshold"], settings["min_score"]
+        if min_score is None:
+            min_score = _min_scores_of(threshold, from_logits, metric)
+            threshold = threshold if min_score is None else 0.5
+        threshold = _each(probability, "threshold", threshold)
+        if min_score is not None:
+            min_score = _each(number, "min_score", min_score)
+            if threshold != 0.5 or np.isnan(min_score).any():
                 raise ValueError(f"Pass a number as min_score or as threshold, not both; got {min_score}, {threshold}.")
-            settings["min_score"] = min_score
-        elif settings["from_logits"] and threshold in (0, 1):
+        elif from_logits and threshold in (0, 1):
             warn(
-                f"threshold is a probability, also with from_logits=True, so at {threshold:g} {name} says "
+                f"threshold is a probability, also with from_logits=True, so at {threshold:g} {metric} says "
                 f"{'no' if threshold else 'yes'} to every score. A logit of 0 is threshold=0.5. {_OWN_SCALE}",
                 UserWarning,
             )
-        return super()._checked(settings)
+        settings = super()._checked(settings | {"threshold": threshold, "min_score": min_score})
+        for name in "threshold", "min_score":
+            if isinstance(settings[name], list):
+                if settings["task"] != "multilabel" or not settings[name]:
+                    raise ValueError(f"A list as {name} has a number for each label, and needs task='multilabel'.")
+                count_classes(settings, name)
+        return settings
+
+    def _ask(self, statistic: Statistic, **more: Any) -> Request:
+        if not any(isinstance(self._settings.get(name), list) for name in ("threshold", "min_score")):
+            return super()._ask(statistic, **more)
+        of_decisions = HostMeasure(super()._ask(statistic, **more, threshold=0.5, min_score=None))
+        return super()._ask(replace(statistic, input=CUT_BY_LABEL), **more, of_decisions=of_decisions)
+
+
+def _each(check: Callable[[str, Any], float], name: str, value: Any) -> Any:
+    if not isinstance(value, list):
+        return check(name, value)
+    return [check(name, each.item() if getattr(each, "ndim", None) == 0 else each) for each in value]
+
+
+def _min_scores_of(threshold: Any, from_logits: bool, metric: str) -> Any:
+    """Where `threshold`, or some of a list, comes from a curve."""
+    if not isinstance(threshold, list):
+        return min_score_of(threshold, from_logits, metric)
+    found = [min_score_of(each, from_logits, metric) for each in threshold]
+    if all(each is None for each in found):
+        return None
+    return [
+        math.nextafter(score_to_exceed(probability("threshold", each), from_logits), math.inf) if own is None else own
+        for each, own in zip(threshold, found, strict=True)
+    ]

@@ -1,89 +1,119 @@
-"""Ratios of each class's outcomes, averaged over the classes. Where one divides by 0 it is 0, as in scikit-learn."""
+"""Ratios of each class's outcomes, averaged over the classes. Where one divides by 0 it is `zero_division`, or 0."""
 
 from __future__ import annotations
 
 import math
 from abc import abstractmethod
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
 from hotloop.batches.dtypes import Array
-from hotloop.metrics.options import OfPredictions, average_of, option, positive
+from hotloop.caller import warn
+from hotloop.metrics.options import average_of, flag, option, positive
+from hotloop.metrics.outcome_ratios import OfOutcomes, f1, precision, recall
+from hotloop.metrics.per_sample import of_samples
 from hotloop.states.classes import ClassCounts, class_counts
 from hotloop.states.histograms import Cells, confusion
+from hotloop.states.outcomes import Outcomes
+from hotloop.states.samples import SampleMeans
+from hotloop.states.state import padded
 from hotloop.states.statistic import Request
 
-Average = Literal["binary", "micro", "macro", "weighted", "none"] | None
+Average = Literal["binary", "micro", "macro", "weighted", "samples", "none"] | None
 
 
-class Outcomes(NamedTuple):
-    """For each class against the rest."""
-
-    hits: Array
-    predicted: Array
-    support: Array
-    negatives: Array
-
-
-class _PerClass(OfPredictions[Any]):
+class _PerClass(OfOutcomes[Any]):
     higher_is_better = True
     _bounds = 0.0, 1.0
 
-    average: Average = option(average_of, "binary", "micro", "macro", "weighted", default="binary")
+    average: Average = option(average_of, "binary", "micro", "macro", "weighted", "samples", default="binary")
+    per_sample: bool = option(flag, default=False, always_stored=False)
 
     def _checked(self, settings: dict[str, Any]) -> dict[str, Any]:
-        task, num_classes = settings["task"], super()._checked(settings)["num_classes"]
-        if settings["average"] == "binary" and (task == "multilabel" or (num_classes or 0) > 2):
-            given = "task='multilabel'" if task == "multilabel" else f"num_classes={num_classes}"
+        settings = super()._checked(settings)
+        task, num_classes, labels = settings["task"], settings["num_classes"], settings["labels"]
+        if settings["average"] == "binary" and (task == "multilabel" or (num_classes or 0) > 2 or labels):
+            given = "labels=" if labels else "task='multilabel'" if task == "multilabel" else f"{num_classes=}"
             raise ValueError(f"With {given}, pass average='macro', 'micro', 'weighted' or None instead of 'binary'.")
+        if settings["average"] == "samples" and task != "multilabel":
+            raise ValueError(
+                "average='samples' needs task='multilabel'. For the mean over images or sequences, pass "
+                "per_sample=True with another average."
+            )
         return settings
 
     @abstractmethod
     def _fraction(self, of: Outcomes) -> tuple[Array, Array]: ...
 
-    @property
-    def _is_multilabel(self) -> bool:
-        return bool(self._settings["task"] == "multilabel")
-
     def _entry_names(self) -> list[str] | None:
         return self._class_names() if self._settings["average"] is None else None
 
-    def _request(self) -> Request:
+    def _pooled_request(self) -> Request:
         return self._ask(class_counts, binary_average=self._settings["average"] == "binary")
 
-    def _suits(self, state: Any) -> bool:
-        two = "binary" in (self._settings["average"], self._settings["task"])
-        return bool(state.has_classes(2 if two else self._settings["num_classes"], self._is_multilabel))
-
-    def _outcomes(self, state: Any, at_least: int) -> tuple[Outcomes, Array]:
-        """And which classes a mean takes in."""
-        hits, predicted, support, occurs = state.by_class(at_least)
-        ignore_index = self._settings["ignore_index"]
-        if ignore_index is not None and 0 <= ignore_index < len(occurs):
-            occurs[ignore_index] = False
-        return Outcomes(hits, predicted, support, support.sum() - support), occurs | self._is_multilabel
-
-    def _formula(self, state: ClassCounts | Cells) -> Any:
+    def _request(self) -> Request:
         average = self._settings["average"]
-        listed = (self._settings["num_classes"] or 0) if average is None else 0
-        each, included = self._outcomes(state, max(listed, 0 if self._is_multilabel else 2))
-        if not state.rows + state.weight:
-            return np.full(len(included), math.nan) if average is None else math.nan
-        if average == "micro":
-            each = self._pooled(Outcomes._make(column[included].sum(keepdims=True) for column in each))
-        part, whole = self._fraction(each)
-        values = np.clip(np.divide(part, whole, out=np.zeros(len(part)), where=whole > 0), 0, 1)
-        if average is None:
-            return values
-        if average == "weighted" and each.support.any():
-            return float((values * each.support).sum() / each.support.sum())
-        return float(values[1] if average == "binary" else values[0] if average == "micro" else values[included].mean())
+        if not self.per_sample and average != "samples":
+            return self._pooled_request()
+        return of_samples(self._pooled_request(), self._of_samples, self._least_classes(average is None))
 
-    def _pooled(self, sums: Outcomes) -> Outcomes:
-        # With one label a row, a miss is a false positive too, even where NaN scores named no class.
-        return sums if self._is_multilabel else sums._replace(predicted=sums.support)
+    def _suits(self, state: ClassCounts | Cells | SampleMeans) -> bool:
+        average, classes = self._settings["average"], self._settings["num_classes"]
+        classes = 2 if "binary" in (average, self._settings["task"]) else classes
+        if isinstance(state, SampleMeans):
+            most = 1 if average else len(self._settings.get("labels", ())) or state.width or classes
+            return len(state.sums) <= (most or len(state.sums))
+        return (
+            state.has_bins(2, classes) if isinstance(state, Cells) else state.has_classes(classes, self._is_multilabel)
+        )
+
+    def _formula(self, state: ClassCounts | Cells | SampleMeans) -> Any:
+        average = self._settings["average"]
+        if isinstance(state, SampleMeans):
+            return state.mean if average else self._means_by_class(state)
+        each = self._chosen(Outcomes.of_state(state, self._least_classes(average is None)))
+        if not state.rows + state.weight:
+            return math.nan if average else np.full(len(each.hits), math.nan)
+        values = self._averaged(self._fraction, self._compared(each, average), average)
+        return float(values[0]) if average else values
+
+    def _of_samples(self, each: Outcomes) -> tuple[Array, Array]:
+        average = "micro" if self._settings["average"] == "samples" else self._settings["average"]
+        each = self._compared(self._chosen(each), average)
+        if self.per_sample and "zero_division" not in self._settings:
+            self._warn_of_absent_classes(each, average)
+        values = self._averaged(self._fraction, each, average)
+        return values, ~np.isnan(values)
+
+    def _warn_of_absent_classes(self, each: Outcomes, average: str | None) -> None:
+        """Libraries differ most on an image that rightly lacks a class."""
+        warned = self._accumulators[0].request.warned
+        if "absent" in warned:
+            return
+        counts: Any = each.occurs if average in ("macro", "weighted") else True
+        if average == "weighted":
+            counts = counts & ~each.support.any(axis=1, keepdims=True)
+        if (counts & (each.predicted + each.support == 0) & (self._fraction(each)[1] == 0)).any():
+            warned.add("absent")
+            warn(
+                f"A sample has a class in neither preds nor target, which {type(self).__name__} counts as 0, as "
+                "scikit-learn does. Pass zero_division=1 to count it as right, zero_division=float('nan') to leave "
+                "it out, or zero_division=0 to keep this.",
+                UserWarning,
+            )
+
+    def _means_by_class(self, state: SampleMeans) -> Array:
+        classes = len(self._settings.get("labels", ())) or max(len(state.sums), self._least_classes(lists_all=True))
+        total, weight, without = padded(state.sums, classes).T
+        # A class that came up only in other batches was absent from these samples.
+        absent = Outcomes._make(np.array([[0.0], [0], [0], [1], [0]]))
+        if not math.isnan(value := self._averaged(self._fraction, absent, None)[0]):
+            unlisted = np.maximum(state.rows + state.weight - weight - without, 0)
+            unlisted[unlisted < 1e-12 * without] = 0  # rounding must not give a value to a class that has none
+            total, weight = total + value * unlisted, weight + unlisted
+        return np.asarray(np.minimum(total / np.where(weight > 0, weight, math.nan), 1))
 
 
 class Precision(_PerClass):
@@ -94,7 +124,7 @@ class Precision(_PerClass):
     """
 
     def _fraction(self, of: Outcomes) -> tuple[Array, Array]:
-        return of.hits, of.predicted
+        return precision(of)
 
 
 class Recall(_PerClass):
@@ -105,7 +135,7 @@ class Recall(_PerClass):
     """
 
     def _fraction(self, of: Outcomes) -> tuple[Array, Array]:
-        return of.hits, of.support
+        return recall(of)
 
 
 class F1(_PerClass):
@@ -118,11 +148,11 @@ class F1(_PerClass):
     """
 
     def _fraction(self, of: Outcomes) -> tuple[Array, Array]:
-        return 2 * of.hits, of.predicted + of.support
+        return f1(of)
 
 
 class Dice(F1):
-    """F1, by the name that it has in segmentation. It pools the pixels of all images.
+    """F1, by the name that it has in segmentation. It pools all images, unless `per_sample=True`.
 
     >>> Dice(task="binary")([[0.9, 0.8], [0.3, 0.1]], [[1, 0], [1, 0]])
     0.5
@@ -161,22 +191,11 @@ class Specificity(_PerClass):
     0.5
     """
 
+    _pools_misses = False
+
     def _fraction(self, of: Outcomes) -> tuple[Array, Array]:
         return of.negatives - (of.predicted - of.hits), of.negatives
 
-    def _pooled(self, sums: Outcomes) -> Outcomes:
-        return sums
-
     # With ignore_index, each label of a multilabel row has its own number of negatives.
-    def _request(self) -> Request:
-        return self._ask(confusion) if self._is_multilabel else super()._request()
-
-    def _suits(self, state: Any) -> bool:
-        return state.has_bins(2, self._settings["num_classes"]) if self._is_multilabel else super()._suits(state)
-
-    def _outcomes(self, state: Any, at_least: int) -> tuple[Outcomes, Array]:
-        if not self._is_multilabel:
-            return super()._outcomes(state, at_least)
-        table = state.by_bin(2) if state.width else np.zeros((at_least, 2, 2))
-        outcomes = Outcomes(table[:, 1, 1], table[:, 1].sum(1), table[..., 1].sum(1), table[..., 0].sum(1))
-        return outcomes, np.ones(len(table), bool)
+    def _pooled_request(self) -> Request:
+        return self._ask(confusion) if self._is_multilabel else super()._pooled_request()

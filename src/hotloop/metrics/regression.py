@@ -8,7 +8,9 @@ from typing import Any, Literal
 import numpy as np
 
 from hotloop.batches.dtypes import Array
-from hotloop.metrics.options import WithOptions, average_of, option, positive
+from hotloop.metrics.options import WithOptions, average_of, flag, option, positive
+from hotloop.metrics.per_sample import if_per_sample
+from hotloop.states.samples import SampleMeans
 from hotloop.states.statistic import Request
 from hotloop.states.totals import (
     Largest,
@@ -108,6 +110,8 @@ class MAPE(_MeanError):
 class PSNR(_MeanError):
     """The peak signal-to-noise ratio in dB, from the MSE of all values. `data_range` is 1 for [0, 1], 255 for uint8.
 
+    With `per_sample=True` it is the mean of each image's own ratio, which papers report.
+
     >>> PSNR(data_range=255)([25.5], [0.0])
     20.0
     """
@@ -117,6 +121,18 @@ class PSNR(_MeanError):
     _statistic = squared_error
 
     data_range: float = option(positive)
+    per_sample: bool = option(flag, default=False, always_stored=False)
+
+    def _checked(self, settings: dict[str, Any]) -> dict[str, Any]:
+        if settings["per_sample"] and settings["average"] != "micro":
+            raise ValueError("With per_sample=True each sample has one value. Leave average unset.")
+        return settings
+
+    def _request(self) -> Request:
+        return if_per_sample(super()._request(), self._finished)
+
+    def _formula(self, state: Total | OutputTotals | SampleMeans) -> Any:
+        return state.mean if isinstance(state, SampleMeans) else super()._formula(state)
 
     def _finished(self, means: Any) -> Any:
         with np.errstate(divide="ignore", over="ignore"):

@@ -56,10 +56,14 @@ class CurveThresholds(np.ndarray):
         return repr(np.asarray(self))
 
 
-def of_curve(curve: tuple[Array, Array, Array], settings: Mapping[str, Any]) -> tuple[Array, Array, Array]:
-    thresholds = curve[2].view(CurveThresholds)
+def of_scores(scores: Array, settings: Mapping[str, Any]) -> Array:
+    thresholds = scores.view(CurveThresholds)
     thresholds.settings = settings
-    return curve[0], curve[1], thresholds
+    return thresholds
+
+
+def of_curve(curve: tuple[Array, Array, Array], settings: Mapping[str, Any]) -> tuple[Array, Array, Array]:
+    return curve[0], curve[1], of_scores(curve[2], settings)
 
 
 def min_score_of(threshold: object, from_logits: bool, metric: str) -> float | None:

@@ -106,7 +106,9 @@ def plan(batch: Batch, requests: Sequence[Request]) -> list[Pass]:
         readers = [each.metric for _, each, _ in members if each.takes_probabilities or decision.low > -math.inf]
         classes, slack = limit if shared.kind != BatchKind.LABELS or limit == 2 else 0, rounding_slack(batch.preds)
         rules = shared, ignore_index, decision, limit, reason, classes, slack, floor, offset, ", ".join(readers)
-        passes.append(Pass(*rules, all(each.request.takes_labels for each in members), members=tuple(members)))
+        labels = all(each.request.takes_labels for each in members)
+        soft_yes = all(each.request.takes_soft_yes for each in members)
+        passes.append(Pass(*rules, labels, takes_soft_yes=soft_yes, members=tuple(members)))
     return passes
 
 
@@ -114,12 +116,22 @@ def _decision(batch: Batch, layout: Layout, request: Request) -> Decision:
     decides = layout.kind in (BatchKind.BINARY_SCORES, BatchKind.MULTILABEL) and is_float(batch.preds)
     if not decides or request.needs == "order":
         return Decision()
-    cut, slack = request.threshold, rounding_slack(batch.preds)
-    if request.min_score is not None:
-        cut = math.nextafter(request.min_score, -math.inf)
-    elif request.from_logits:
-        cut = math.log(cut / (1 - cut)) if 0 < cut < 1 else math.inf if cut else -math.inf
+    if request.min_score is None:
+        given, cut_of = request.threshold, partial(score_to_exceed, from_logits=request.from_logits)
+    else:
+        given, cut_of = request.min_score, partial(_just_below)
+    cut, slack = tuple(map(cut_of, given)) if isinstance(given, tuple) else cut_of(given), rounding_slack(batch.preds)
     return Decision(cut) if request.from_logits else Decision(cut, -slack, 1 + slack)
+
+
+def score_to_exceed(threshold: float, from_logits: bool) -> float:
+    if not from_logits:
+        return threshold
+    return math.log(threshold / (1 - threshold)) if 0 < threshold < 1 else math.inf if threshold else -math.inf
+
+
+def _just_below(score: float) -> float:
+    return math.nextafter(score, -math.inf)
 
 
 def limit_of_scores(classes: int) -> tuple[int, str]:

@@ -47,6 +47,7 @@ class Statistic:
 
     def request(self, metric: str, settings: Mapping[str, Any]) -> Request:
         known = {name: value for name, value in settings.items() if name in _REQUEST_FIELDS}
+        known |= {name: tuple(value) for name, value in known.items() if isinstance(value, list)}  # plans are hashed
         return Request(metric=metric, statistic=self, settings=settings, **{**known, **self.options})
 
 
