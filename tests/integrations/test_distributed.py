@@ -6,6 +6,7 @@ import pickle
 import runpy
 import subprocess
 import sys
+import warnings
 from unittest import mock
 
 import numpy as np
@@ -22,6 +23,7 @@ stats = pytest.importorskip("scipy.stats")
 
 from hotloop.integrations import distributed  # noqa: E402
 from hotloop.integrations.distributed import EvalSampler, synced  # noqa: E402
+from hotloop.integrations.torch import TorchMetric  # noqa: E402
 
 dist = torch.distributed
 SHARES = [slice(0, 700), slice(0, 0), slice(700, 1000)]  # uneven, and one is empty
@@ -182,6 +184,57 @@ def samplers(rank):
     return values
 
 
+def warnings_of_one_rank(rank):
+    def metered(metrics):
+        with hl.Meter(1, metrics=metrics, logger=None) as meter:
+            meter.step(1)
+
+    reads = {
+        "plain": lambda metrics: (metrics.compute(), metrics.compute()),
+        "flat": lambda metrics: metrics.compute_flat(),
+        "member": lambda metrics: metrics["mae"].compute(),
+        "after the Meter": lambda metrics: (metered(metrics), metrics.compute()),
+        "after a sync": lambda metrics: (synced(metrics), metrics.compute()),
+        "Meter": metered,
+        "call": lambda metrics: metrics([1.0], [2.0]),
+        "local": lambda metrics: (metrics.local().compute(), metrics["mae"].compute(), metrics.clone().compute()),
+        "synced": lambda metrics: (synced(metrics).compute(), synced(metrics)["mae"].compute()),
+        "wrapper": lambda metrics: TorchMetric(metrics, sync_on_compute=False).compute(),
+    }
+    found = {}
+    for name, read in reads.items():
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            read(error_of(rank, hl.MetricSet({"mae": hl.MAE()})))
+        found[name] = [(each.filename, str(each.message)) for each in caught]
+    return found
+
+
+class Scored(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer, self.total = torch.nn.Linear(1, 1), TorchMetric(hl.Sum())
+
+    def forward(self, x):
+        self.total.update(x)
+        return self.layer(x).sum()
+
+
+def in_ddp(rank):
+    """Then every rank loads rank 0's checkpoint, as saved before and after `gather`."""
+    model = torch.nn.parallel.DistributedDataParallel(Scored())
+    for _ in range(2):
+        model(torch.tensor([10.0**rank])).backward()
+    totals = [model.module.total.compute()]
+    for _ in range(2):
+        checkpoint, resumed = [model.module.state_dict()], Scored()
+        dist.broadcast_object_list(checkpoint)
+        resumed.load_state_dict(checkpoint[0])
+        totals.append(resumed.total.compute())
+        model.module.total.gather()
+    return [*totals, model.module.total.compute()]
+
+
 def example(rank):
     """Comes last: it makes its own process group, from the variables that torchrun would set."""
     dist.barrier()
@@ -203,6 +256,8 @@ def on_three(tmp_path_factory):
         local_class,
         subgroup,
         samplers,
+        warnings_of_one_rank,
+        in_ddp,
         example,
     ]
     return ranks.run(checks, 3, tmp_path_factory.mktemp("ranks"))
@@ -265,6 +320,18 @@ class TestThreeProcesses:
     def test_eval_sampler_gives_the_true_accuracy_where_distributed_sampler_does_not(self, on_three):
         assert on_three[samplers] == [[881 / 1000, 883 / 1002]] * 3
 
+    def test_a_plain_compute_warns_once_unless_one_rank_is_meant_or_all_are_covered(self, on_three):
+        for rank, found in enumerate(on_three[warnings_of_one_rank]):
+            warned = [name for name, caught in found.items() if caught]
+            assert warned == ["plain", "flat", "member", "after the Meter", "after a sync"]
+            for name in warned:
+                ((file, message),) = found[name]
+                assert file == __file__
+                assert f"batches of rank {rank}, in a job of 3" in message
+
+    def test_a_child_of_a_ddp_model_covers_all_ranks_and_a_checkpoint_counts_nothing_twice(self, on_three):
+        assert on_three[in_ddp] == [[222, 2, 222, 222]] * 3
+
     def test_the_example_agrees_with_one_process(self, on_three):
         assert on_three[example] == [(0, "1001 samples on 3 processes"), (0, ""), (0, "")]
 
@@ -274,6 +341,12 @@ def test_the_families_hold_every_public_metric():
     public = {each for each in public if hasattr(each, "compute")}
     used = {type(member) for family in FAMILIES for member in family().values()}
     assert public - used == {hl.Metric, hl.MetricSet, hl.CustomMetric}
+
+
+@pytest.mark.slow
+def test_compute_does_not_import_torch():
+    code = "import sys, hotloop; hotloop.MAE().compute(); sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_without_a_process_group_synced_is_a_copy():

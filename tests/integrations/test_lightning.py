@@ -3,7 +3,9 @@
 import copy
 import json
 import pickle
+import warnings
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -320,6 +322,109 @@ def test_a_wrapper_may_serve_loaders_that_are_pooled_on_purpose_or_reset_between
     assert results[1]["pooled"] == loss_of(np.r_[0:17, 0:9])
 
 
+@pytest.mark.parametrize("change", ["a renamed field", "no read of the step's value"])
+def test_the_guard_warns_when_a_release_of_lightning_would_turn_it_off(monkeypatch, change):
+    from lightning.pytorch.trainer.connectors.logger_connector.result import _ResultMetric
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "hotloop cannot see")
+        trainer(max_epochs=1).fit(Model(), loader(), loader())
+    if change == "a renamed field":
+        monkeypatch.setattr("hotloop.integrations.lightning.log_guard._FIELDS", ("another_name",))
+    else:
+        monkeypatch.setattr(_ResultMetric, "update", lambda self, value, batch_size: setattr(self, "value", value))
+    with pytest.warns(UserWarning, match="hotloop cannot see what this release of Lightning logs"):
+        assert trainer().validate(Model(), loader(17), verbose=False) == [validation_of(17)]
+
+
+class Range(NamedTuple):
+    low: float
+    high: float
+
+
+class Bracketed(hl.Accuracy):
+    def transform(self, value):
+        return {7: Range(value / 2, value)}
+
+
+class NamedRecall(hl.Recall):
+    def _entry_names(self):
+        return ["cat", "dog", "eel"]
+
+
+class Several(Model):
+    def __init__(self):
+        super().__init__()
+        inner = hl.MetricSet({"recall": NamedRecall(average=None, num_classes=3), "hits": Bracketed()}, prefix="by_")
+        recent = hl.Window(hl.MetricSet({"acc": hl.Accuracy()}), 99)
+        self.val = LightningMetric(hl.MetricSet({"in": inner, "recent": recent}, prefix="train/")).clone(prefix="val_")
+        self.alone = LightningMetric(Bracketed(), prefix="val_")
+
+    def validation_step(self, batch):
+        for each in self.val, self.alone:
+            each(*batch)
+            self.log_dict(each, on_step=True, on_epoch=True)
+
+
+def several_of(rows, suffix):
+    labels, guesses = LABELS[rows], SCORES[rows].argmax(1)
+    hits, recalls = sk.accuracy_score(labels, guesses), sk.recall_score(labels, guesses, average=None)
+    values = {f"in/by_recall/{name}": each for name, each in zip(("cat", "dog", "eel"), recalls, strict=True)}
+    values |= {f"{name}/7/{end}": hits / by for name in ("in/by_hits", "Bracketed") for end, by in ENDS.items()}
+    return {f"val_{name}{suffix}": each for name, each in (values | {"recent/acc": hits}).items()}
+
+
+ENDS = {"low": 2, "high": 1}
+
+
+def several_logged(rank, **options):
+    run, model = trainer(MetricCheckpoint(), **options), pickle.loads(pickle.dumps(Several()))
+    run.fit(model, Batches(rank), loader(17, 9, EvalSampler))
+    return run.logger.values, {name: each.item() for name, each in model.alone.compute_flat().items()}
+
+
+def assert_several_epochs(logged):
+    epochs = {name: each for name, each in logged.items() if name.startswith("val_") and name.endswith("_epoch")}
+    assert epochs == {name: [pytest.approx(each, 1e-12)] * 2 for name, each in several_of(slice(17), "_epoch").items()}
+
+
+def test_nested_sets_class_names_dicts_and_named_tuples_are_logged_number_by_number():
+    logged, after_the_reset = several_logged(0)
+    assert_several_epochs(logged)
+    steps = several_of(slice(9, 17), "_step")
+    assert {name: logged[name][-1] for name in steps} == pytest.approx(steps, 1e-12)
+    assert list(after_the_reset) == ["val_Bracketed/7/low", "val_Bracketed/7/high"]
+    assert np.isnan(list(after_the_reset.values())).all()
+    assert Several().alone(*DATA[:])["val_7"].high.item() == sk.accuracy_score(LABELS, SCORES.argmax(1))
+
+
+def test_keys_that_only_the_data_tells_are_logged_at_the_epochs_end():
+    class Late(Model):
+        def __init__(self):
+            super().__init__()
+            self.val = LightningMetric(hl.MetricSet({"recall": hl.Recall(average=None)}), prefix="val_")
+
+    class AsAdvised(Late):
+        def validation_step(self, batch):
+            self.val.update(*batch)
+
+        def on_validation_epoch_end(self):
+            self.log_dict(self.val.compute_flat())
+            self.val.reset()
+
+    with pytest.warns(UserWarning, match=r"compute_flat\(\)"):
+        trainer().validate(Late(), loader(), verbose=False)
+    recalls = enumerate(sk.recall_score(LABELS, SCORES.argmax(1), average=None))
+    expected = {f"val_recall/{index}": each for index, each in recalls}
+    assert trainer().validate(AsAdvised(), loader(), verbose=False) == [pytest.approx(expected, 1e-12)]
+
+
+def test_a_wrapper_from_an_earlier_releases_pickle_goes_on():
+    wrapper = pickle.loads((FIXTURES / "lightning-wrapper-v1.pickle").read_bytes())
+    wrapper([0, 1], [0, 1])
+    assert {name: each.compute().item() for name, each in wrapper.items()} == {"val_acc": 0.75}
+
+
 def test_one_wrapper_serves_validation_and_then_the_test():
     class Tested(Model):
         test_step = Model.validation_step
@@ -343,7 +448,7 @@ def test_logging_on_step_after_update_warns_that_nothing_is_logged():
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_a_model_with_wrappers_can_be_scripted():
-    class Scripted(Model):
+    class Scripted(Several):
         def forward(self, x):
             return self.layer(x)
 
@@ -466,6 +571,10 @@ def two_loaders_on_two(rank):
     return two_loaders(rank, **ddp())
 
 
+def several_on_two(rank):
+    return several_logged(rank, **ddp())[0]
+
+
 def compute_with_news_on_one_rank(rank):
     wrapper = LightningMetric(hl.MAE())
     wrapper.update([1.0], [0.0])
@@ -478,7 +587,7 @@ def compute_with_news_on_one_rank(rank):
 @pytest.fixture(scope="module")
 def on_two(tmp_path_factory):
     checks = [synced_fit, local_fit, resumed_fits, everything_on_two, two_loaders_on_two, compute_with_news_on_one_rank]
-    return ranks.run(checks, 2, tmp_path_factory.mktemp("ranks"))
+    return ranks.run([*checks, several_on_two], 2, tmp_path_factory.mktemp("ranks"))
 
 
 @pytest.mark.slow
@@ -508,6 +617,10 @@ class TestTwoProcesses:
 
     def test_each_validation_loader_covers_both(self, on_two):
         assert on_two[two_loaders_on_two] == [of_two_loaders()] * 2
+
+    def test_results_with_several_numbers_cover_both(self, on_two):
+        for logged in on_two[several_on_two]:
+            assert_several_epochs(logged)
 
     def test_a_rank_without_new_batches_still_joins_the_sync(self, on_two):
         assert on_two[compute_with_news_on_one_rank] == [(1.0, 2.0)] * 2

@@ -31,8 +31,9 @@ def synced(metric: S, group: Any = None) -> S:
     Every process of the group must call this, and each gets the same bits, or the same ValueError.
     Without a process group it is a plain copy.
     """
-    if _place(group)[1] == 1:
-        return copy.deepcopy(_checked(metric))
+    if place_in(group)[1] == 1:
+        total = _checked(metric).clone()
+        return total.local() if _is_in_a_job() else total
     # Errors wait for the last collective: raising sooner would leave the other ranks waiting in it.
     failure: Exception | None = None
     try:
@@ -49,12 +50,21 @@ def synced(metric: S, group: Any = None) -> S:
     for rank, text in enumerate(_gathered(complaint, group)):
         if text:
             raise ValueError(f"synced() failed on rank {rank}. {bytes(text).decode()}") from failure
-    return total
+    return total.local()  # it has nothing to warn of
 
 
-def _place(group: Any) -> tuple[int, int]:
+def over_ranks(metric: S, group: Any = None) -> S:
+    """For reading only: `synced`, without its copy where there is no process group."""
+    return synced(metric, group) if _is_in_a_job() else metric
+
+
+def _is_in_a_job() -> bool:
+    return bool(torch.distributed.is_available() and torch.distributed.is_initialized())
+
+
+def place_in(group: Any) -> tuple[int, int]:
     """This process's rank in `group`, and the group's size."""
-    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+    if not _is_in_a_job():
         return 0, 1
     rank = torch.distributed.get_rank(group)
     if rank < 0:
@@ -100,7 +110,7 @@ def _gathered(mine: bytes, group: Any) -> list[memoryview]:
     device = _device_for(group)
 
     def all_gather(tensor: torch.Tensor) -> torch.Tensor:
-        rows = torch.empty((_place(group)[1], len(tensor)), dtype=tensor.dtype, device=device)
+        rows = torch.empty((place_in(group)[1], len(tensor)), dtype=tensor.dtype, device=device)
         torch.distributed.all_gather(list(rows), tensor.to(device), group=group)
         return rows.cpu().numpy()
 
@@ -143,13 +153,13 @@ class EvalSampler(torch.utils.data.DistributedSampler):  # Lightning would repla
 
     @property
     def num_replicas(self) -> int:
-        return _place(self._group)[1] if self._num_replicas is None else self._num_replicas
+        return place_in(self._group)[1] if self._num_replicas is None else self._num_replicas
 
     @property
     def rank(self) -> int:
         if self._rank is not None:
             return self._rank
-        rank, size = _place(self._group)
+        rank, size = place_in(self._group)
         if self.num_replicas != size:
             raise ValueError(f"num_replicas is {self.num_replicas}, but the group has {size}. Pass rank too.")
         return rank

@@ -14,6 +14,7 @@ from hotloop.feed import Feed
 from hotloop.metrics.eager import eager
 from hotloop.metrics.flat import flattened, labelled
 from hotloop.metrics.mistakes import warn_if_swapped
+from hotloop.metrics.one_rank import warn_if_one_of_several
 from hotloop.states import storage
 from hotloop.states.accumulator import Accumulator, add_to_all, forget_bad_batches, replace_all, states_of
 from hotloop.states.state import State
@@ -31,6 +32,8 @@ def checked_prefix(prefix: object) -> str:
 
 class Stream(ABC, Generic[Value]):
     """Accumulators that take the same batches: one for a metric, several for a set."""
+
+    _is_local = False
 
     def _connect(self, accumulators: Sequence[Accumulator]) -> None:
         self._accumulators, self._feed = accumulators, Feed(accumulators)
@@ -65,7 +68,21 @@ class Stream(ABC, Generic[Value]):
     @eager
     def compute(self) -> Value:
         """The value over everything added since the last reset, or NaN where there is none. Changes nothing."""
+        self._warn_if_one_rank()
         return self._report(states_of(self._accumulators))
+
+    def _warn_if_one_rank(self) -> None:
+        """An override of `compute` that does not reach ours calls this."""
+        if not self._is_local:
+            warn_if_one_of_several(self._accumulators[0].request)
+
+    def local(self: Self) -> Self:
+        """Say that this process's own value is wanted, so that `compute` does not warn in a job with several ranks.
+
+        Returns self.
+        """
+        self._is_local = True
+        return self
 
     @eager
     def compute_flat(self, *, prefix: str = "") -> dict[str, float]:

@@ -51,6 +51,11 @@ class MetricSet(Stream[dict[str, Any]]):
             twin._prefix = checked_prefix(prefix)
         return twin
 
+    def local(self: Set) -> Set:
+        for member in self.values():
+            member.local()
+        return super().local()
+
     def __getitem__(self, name: str) -> Stream[Any]:
         """A member, by its name with or without the prefix."""
         return self._members[name] if name in self._members else self._by_result_name()[name]

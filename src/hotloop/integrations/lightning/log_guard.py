@@ -3,7 +3,17 @@
 from __future__ import annotations
 
 import warnings
+from types import FrameType
 from typing import Any, NamedTuple
+
+from hotloop.caller import caller
+
+_PACKAGES = "lightning.pytorch.", "pytorch_lightning."
+_FIELDS = "name", "fx", "dataloader_idx", "on_step", "on_epoch"
+_IS_OFF = (
+    "hotloop cannot see what this release of Lightning logs, so it will not notice a LightningMetric that mixes "
+    "stages or loaders, or that is logged on step after update(). Check those yourself, or use Lightning 2.6."
+)
 
 
 class Logged(NamedTuple):
@@ -18,6 +28,31 @@ class Logged(NamedTuple):
     @property
     def place(self) -> str:
         return self.stage if self.loader is None else f"{self.stage} loader {self.loader}"
+
+
+def record_of(reader: FrameType) -> Any:
+    """Lightning's record of the `self.log` for which `reader` reads a step's value. None for any other reader."""
+    if not _is_lightnings(reader):
+        return None
+    meta = getattr(reader.f_locals.get("self"), "__dict__", {}).get("meta")
+    if all(hasattr(meta, field) for field in _FIELDS):
+        return meta
+    warnings.warn(_IS_OFF, stacklevel=1)
+    return None
+
+
+def warn_if_bypassed(has_seen_a_log: bool) -> None:
+    """Lightning computes only what has been logged."""
+    if not has_seen_a_log and is_called_by_lightning():
+        warnings.warn(_IS_OFF, stacklevel=1)
+
+
+def is_called_by_lightning() -> bool:
+    return _is_lightnings(caller()[0])
+
+
+def _is_lightnings(frame: FrameType) -> bool:
+    return bool(frame.f_globals.get("__name__", "").startswith(_PACKAGES))
 
 
 def checked_log(meta: Any, last: Logged | None, updates: int, has_step_value: bool) -> Logged:
