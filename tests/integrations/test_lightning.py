@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import ranks
-from every_metric import FAMILIES, assert_values, with_arrays
+from every_metric import FAMILIES, assert_values, texts_of, with_arrays
 from places import FIXTURES
 
 import hotloop as hl
@@ -347,15 +347,11 @@ class Bracketed(hl.Accuracy):
         return {7: Range(value / 2, value)}
 
 
-class NamedRecall(hl.Recall):
-    def _entry_names(self):
-        return ["cat", "dog", "eel"]
-
-
 class Several(Model):
     def __init__(self):
         super().__init__()
-        inner = hl.MetricSet({"recall": NamedRecall(average=None, num_classes=3), "hits": Bracketed()}, prefix="by_")
+        recall = hl.Recall(average=None, classes=["cat", "dog", "eel"])
+        inner = hl.MetricSet({"recall": recall, "hits": Bracketed()}, prefix="by_")
         recent = hl.Window(hl.MetricSet({"acc": hl.Accuracy()}), 99)
         self.val = LightningMetric(hl.MetricSet({"in": inner, "recent": recent}, prefix="train/")).clone(prefix="val_")
         self.alone = LightningMetric(Bracketed(), prefix="val_")
@@ -417,6 +413,26 @@ def test_keys_that_only_the_data_tells_are_logged_at_the_epochs_end():
     recalls = enumerate(sk.recall_score(LABELS, SCORES.argmax(1), average=None))
     expected = {f"val_recall/{index}": each for index, each in recalls}
     assert trainer().validate(AsAdvised(), loader(), verbose=False) == [pytest.approx(expected, 1e-12)]
+
+
+def test_keywords_and_lists_of_strings_reach_the_metric():
+    jiwer, ids = pytest.importorskip("jiwer"), np.arange(23) % 2
+    heard, said = texts_of(SCORES, LABELS)
+
+    class Searching(Model):
+        def __init__(self):
+            super().__init__()
+            self.ndcg, self.wer = LightningMetric(hl.retrieval.NDCG()), LightningMetric(hl.text.WER())
+
+        def validation_step(self, batch, index):
+            rows = slice(5 * index, 5 * index + 5)
+            self.ndcg.update(batch[0][:, 0], batch[1], query=ids[rows])
+            self.wer(heard[rows], said[rows])
+            self.log_dict({"ndcg": self.ndcg, "wer": self.wer})
+
+    ndcg = np.mean([sk.ndcg_score([LABELS[ids == each]], [SCORES[ids == each, 0]]) for each in range(2)])
+    expected = {"ndcg": ndcg, "wer": jiwer.wer(said, heard)}
+    assert trainer().validate(Searching(), loader(), verbose=False) == [pytest.approx(expected, 1e-10)]
 
 
 def test_a_wrapper_from_an_earlier_releases_pickle_goes_on():
