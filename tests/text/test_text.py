@@ -1,11 +1,11 @@
-"""The word error rate, against jiwer."""
+"""The word and character error rates, against jiwer."""
 
-import copy
 import math
 import sys
 
 import numpy as np
 import pytest
+from texts_and_boxes import streamed
 
 import hotloop as hl
 
@@ -18,15 +18,13 @@ def sentences(rng, count):
     return [" ".join(rng.choice(WORDS, rng.integers(0, 9))) for _ in range(count)]
 
 
+@pytest.mark.parametrize(("kind", "reference"), [(hl.text.WER, jiwer.wer), (hl.text.CER, jiwer.cer)])
 @pytest.mark.parametrize("seed", range(30))
-def test_it_equals_jiwer_over_any_split_and_merge(seed):
+def test_it_equals_jiwer_over_any_split_and_merge(seed, kind, reference):
     rng = np.random.default_rng(seed)
     count = int(rng.integers(1, 12))
     heard, said = sentences(rng, count), sentences(rng, count)
-    parts, cuts = [hl.text.WER(), hl.text.WER()], [0, *sorted(rng.integers(0, count + 1, 3)), count]
-    for rows in map(slice, cuts, cuts[1:]):
-        parts[rng.integers(2)].update(heard[rows], said[rows])
-    assert copy.deepcopy(parts[0]).merge(parts[1]).compute() == jiwer.wer(said, heard)
+    assert streamed(kind, rng, heard, said) == reference(said, heard)
 
 
 def test_a_weight_counts_a_pair_that_many_times():
@@ -38,6 +36,7 @@ def test_a_weight_counts_a_pair_that_many_times():
 def test_single_strings_arrays_and_empty_texts():
     for heard, said in ("a b", "a c d"), ("a b", ""), ("", ""), ("", "a"):
         assert hl.text.WER()(heard, said) == hl.text.WER()(np.array([heard]), (said,)) == jiwer.wer(said, heard)
+        assert hl.text.CER()(heard, said) == jiwer.cer(said, heard)
     assert math.isnan(hl.text.WER()([], []))
 
 
