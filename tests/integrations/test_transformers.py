@@ -17,17 +17,9 @@ transformers = pytest.importorskip("transformers")
 pytest.importorskip("accelerate")
 sk = pytest.importorskip("sklearn.metrics")
 
-from tiny_transformers import collate, encoder, language_model, one_by_one, texts, trainer  # noqa: E402
+from tiny_transformers import MODES, collate, encoder, language_model, one_by_one, texts, trainer  # noqa: E402
 
 from hotloop.integrations.transformers import ComputeMetrics, MeterCallback  # noqa: E402
-
-MODES = {
-    "whole": {},
-    "whole, not joined": {"eval_do_concat_batches": False},
-    "whole, preprocessed": {"preprocess": True},
-    "batches": {"batch_eval_metrics": True},
-    "batches, preprocessed": {"batch_eval_metrics": True, "preprocess": True},
-}
 
 
 @pytest.fixture(params=MODES)

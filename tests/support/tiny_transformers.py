@@ -5,6 +5,13 @@ import transformers
 from transformers import BertForSequenceClassification, BertForTokenClassification, GPT2LMHeadModel
 
 VOCABULARY = 13
+MODES = {
+    "whole": {},
+    "whole, not joined": {"eval_do_concat_batches": False},
+    "whole, preprocessed": {"preprocess": True},
+    "batches": {"batch_eval_metrics": True},
+    "batches, preprocessed": {"batch_eval_metrics": True, "preprocess": True},
+}
 
 
 def language_model():

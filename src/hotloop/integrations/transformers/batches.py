@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
@@ -12,11 +12,21 @@ from hotloop.metrics.metric_set import MetricSet
 from hotloop.metrics.window import Window
 
 
+def batches_in(outputs: Any, labels: Any, is_batch: bool) -> Iterable[tuple[Any, Any]]:
+    """eval_do_concat_batches=False gives lists of batches. A detector's labels are a list too, of a dict an image."""
+    are_dicts = isinstance(labels, list) and any(isinstance(each, Mapping) for each in labels)
+    if not isinstance(labels, list) or (are_dicts and is_batch):
+        return [(outputs, labels)]
+    if are_dicts and not isinstance(outputs, list):
+        raise ValueError("The Trainer has joined the labels of different images. Set eval_do_concat_batches=False.")
+    return zip(outputs, labels, strict=True)
+
+
 def logits_among(outputs: Any, labels: Any) -> Any:
     """The first output with the labels' rows and axes: an auxiliary loss may stand before the logits."""
-    if isinstance(labels, tuple | Mapping):
+    if isinstance(labels, tuple | list | Mapping):
         raise ValueError(
-            f"The model has {len(labels)} kinds of labels. Choose what to score, for example with "
+            f"The labels are {len(labels)} things, not one array. Choose what to score, for example with "
             "ComputeMetrics(..., select=lambda outputs, labels: (outputs[0], labels[0]))."
         )
     if not isinstance(outputs, tuple | list | Mapping):

@@ -14,8 +14,9 @@ from hotloop.caller import warn
 from hotloop.extras import require
 from hotloop.feed import Feed
 from hotloop.integrations.distributed import synced
-from hotloop.integrations.transformers.batches import as_small_as, logits_among, members_of, shifted
-from hotloop.integrations.transformers.generation import doubt_of_generation
+from hotloop.integrations.transformers.batches import as_small_as, batches_in, logits_among, members_of, shifted
+from hotloop.integrations.transformers.decoding import checked_tokenizer, decoded, predicted_ids
+from hotloop.integrations.transformers.generation import doubt_of_generation, doubt_of_prompts
 from hotloop.integrations.transformers.padding import without_padding
 from hotloop.integrations.transformers.sequences import Habits, habits_of
 from hotloop.metrics.base import Stream
@@ -34,14 +35,16 @@ class ComputeMetrics:
 
     `causal` says whether position i predicts label i + 1, as in a decoder-only language model. `select(outputs,
     labels)` returns the `(preds, target)` to score, where they are not the logits and the labels. `padded` says
-    whether a label of -100 is padding, which regression and a CustomMetric can leave open. `metric` is copied;
-    `latest` is that copy as the last evaluation left it, over all processes.
+    whether a label of -100 is padding, which regression and a CustomMetric can leave open. `tokenizer` decodes
+    generated ids and labels for a text metric. `metric` is copied; `latest` is that copy as the last evaluation left
+    it, over all processes.
     """
 
     # Here too, for pickles that were made without them.
     _wants_tokens = False
     _habits: list[Habits] | None = None
     _has_warned = False
+    _tokenizer: Any = None
 
     def __init__(
         self,
@@ -50,12 +53,14 @@ class ComputeMetrics:
         causal: bool,
         select: Callable[[Any, Any], tuple[Any, Any]] | None = None,
         padded: bool | None = None,
+        tokenizer: Any = None,
     ) -> None:
         if not isinstance(metric, Stream):
             raise TypeError(
                 f"ComputeMetrics takes a hotloop metric, or a MetricSet of several; got {type(metric).__name__}."
             )
         self._causal, self._select = causal, select
+        self._tokenizer = None if tokenizer is None else checked_tokenizer(tokenizer, causal)
         self._padded = True if padded is None and causal else padded
         self._wants_tokens = padded is True
         self._takes_target = metric._feed.takes_target
@@ -77,9 +82,11 @@ class ComputeMetrics:
         self._is_preprocessed = True
         preds, target = self._pair(logits, labels)
         self._add(preds, target, first_row=accelerate.PartialState().process_index * len(target))
-        if not hasattr(preds, "ndim"):  # `select` has decoded them
+        if not hasattr(preds, "ndim"):  # `select` has made texts or boxes of them
+            if not hasattr(labels, "ndim"):
+                return logits
             return as_small_as(labels, logits_among(logits, labels), self._metric)
-        return as_small_as(target, preds, self._metric)
+        return as_small_as(target, preds, self._metric) if self._tokenizer is None else preds
 
     def __call__(self, prediction: Any, compute_result: bool | None = None) -> dict[str, Any]:
         """The Trainer passes `compute_result` only with `batch_eval_metrics`, and looks for it by name."""
@@ -91,8 +98,7 @@ class ComputeMetrics:
         if not self._is_preprocessed:
             if compute_result is None:
                 self._start(None)
-            # eval_do_concat_batches=False gives lists of batches.
-            for batch in zip(outputs, labels, strict=True) if isinstance(labels, list) else [(outputs, labels)]:
+            for batch in batches_in(outputs, labels, is_batch):
                 preds, target = self._pair(*batch)
                 self._add(
                     preds,
@@ -112,7 +118,8 @@ class ComputeMetrics:
             self._start(evaluation)
 
     def _pair(self, outputs: Any, labels: Any) -> tuple[Any, Any]:
-        return self._select(outputs, labels) if self._select else (logits_among(outputs, labels), labels)
+        preds, target = self._select(outputs, labels) if self._select else (logits_among(outputs, labels), labels)
+        return preds if self._tokenizer is None else predicted_ids(preds, self._tokenizer), target
 
     def _add(self, preds: Any, target: Any, first_row: int | None) -> None:
         """`first_row` is the batch's place among those of all processes, if it may hold repeated samples."""
@@ -122,14 +129,17 @@ class ComputeMetrics:
             # accelerate fills up the last batch with repeats, and Seq2SeqTrainer leaves them in after gathering.
             real = max(state.remainder - first_row, 0)
             preds, target = preds[:real], target[:real]
-        if self._select is None and self._takes_target:
+        if self._tokenizer is not None:
+            self._warn_once(None if self._select else doubt_of_prompts())
+            preds, target = decoded(preds, self._tokenizer, False), decoded(target, self._tokenizer, True)
+        elif self._select is None and self._takes_target:
             self._warn_once(doubt_of_generation(preds, target, self._metric))
         if self._causal:
             preds, target = shifted(preds, target)
         self._update(preds, target)
 
     def _update(self, preds: Any, target: Any) -> None:
-        """A CustomMetric that skips padding itself gets the sequences whole, and the other members their tokens."""
+        """A member that skips padding itself gets the sequences whole, and the other members their tokens."""
         members, habits = members_of(self._metric), self._habits_for(preds, target)
         rest = [member for member, own in zip(members, habits, strict=True) if not own.skips_padding]
         flattens = self._wants_tokens and any(isinstance(member, CustomMetric) for member in rest)
@@ -166,18 +176,16 @@ class ComputeMetrics:
             metric = synced(metric)
         self.latest = metric
         value = metric.compute()
-        return _loggable(value if isinstance(value, Mapping) else {type(metric).__name__.lower(): value})
+        path = () if isinstance(value, Mapping) else (type(metric).__name__.lower(),)
+        return _logged(path, metric._labelled(value), value)
 
 
-def _loggable(values: Mapping[str, Any]) -> dict[str, Any]:
-    """The Trainer stores results as JSON, and its loggers and `metric_for_best_model` take only numbers."""
-    flat: dict[str, Any] = {}
-    for name, value in values.items():
-        array = np.asarray(value)
-        if isinstance(value, Mapping):
-            flat.update({f"{name}_{key}": each for key, each in _loggable(value).items()})
-        elif array.ndim == 1:
-            flat.update({f"{name}_{index}": each for index, each in enumerate(array.tolist())})
-        else:
-            flat[name] = array.tolist()
-    return flat
+def _logged(path: tuple[str, ...], tree: Any, value: Any) -> dict[str, Any]:
+    """`tree` is `value` with its names. Unlike in `compute_flat`, "_" joins the keys, and a matrix stays whole."""
+    if isinstance(value, np.ndarray | list) and np.ndim(value) > 1:
+        return {"_".join(path): np.asarray(value).tolist()}
+    if not isinstance(tree, dict):
+        return {"_".join(path): tree}
+    parts = value if isinstance(value, Mapping) else {}
+    branches = (_logged((*path, str(key)), each, parts.get(key)) for key, each in tree.items())
+    return {name: number for branch in branches for name, number in branch.items()}

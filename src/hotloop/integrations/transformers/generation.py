@@ -11,7 +11,7 @@ from hotloop.metrics.base import Stream
 from hotloop.metrics.custom import CustomMetric
 
 _REMEDY = (
-    "Decode both with ComputeMetrics(..., select=) for a text metric, or line them up with it, or set "
+    "Decode both with ComputeMetrics(..., tokenizer=) for a text metric, or line them up with select=, or set "
     "predict_with_generate=False to score the model's logits."
 )
 
@@ -28,10 +28,24 @@ def doubt_of_generation(preds: Any, target: Any, metric: Stream[Any]) -> str | N
         )
     if not getattr(trainer.args, "predict_with_generate", False):
         return None
-    has_start_token = getattr(getattr(trainer.model, "config", None), "is_encoder_decoder", False)
-    if has_start_token and not all(isinstance(each, CustomMetric) for each in members_of(metric)):
+    if _is_encoder_decoder(trainer) and not all(isinstance(each, CustomMetric) for each in members_of(metric)):
         raise ValueError(f"Generated ids begin with a start token, and so do not line up with the labels. {_REMEDY}")
     return f"With predict_with_generate=True, the predictions are ids that may not line up with the labels. {_REMEDY}"
+
+
+def doubt_of_prompts() -> str | None:
+    """A warning, if the ids to decode may hold more than the model's answer."""
+    trainer = _calling_trainer()
+    if trainer is None or not getattr(trainer.args, "predict_with_generate", False) or _is_encoder_decoder(trainer):
+        return None
+    return (
+        "The ids that a decoder-only model generates begin with its prompt, which is scored as part of the text. "
+        "Cut it off with ComputeMetrics(..., select=)."
+    )
+
+
+def _is_encoder_decoder(trainer: Any) -> bool:
+    return bool(getattr(getattr(trainer.model, "config", None), "is_encoder_decoder", False))
 
 
 def _calling_trainer() -> Any:

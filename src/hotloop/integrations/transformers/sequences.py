@@ -11,6 +11,7 @@ import numpy as np
 
 from hotloop.integrations.transformers.padding import IGNORED
 from hotloop.metrics.custom import CustomMetric
+from hotloop.states.entities import TAGS
 
 _MOST_VALUES = 2**20
 
@@ -22,7 +23,7 @@ class Habits(NamedTuple):
 
 def habits_of(metric: Any, preds: Any, target: Any) -> Habits:
     if not isinstance(metric, CustomMetric):
-        return Habits()
+        return Habits(skips_padding=TAGS in metric._feed.inputs)
     tokens = preds.shape[1] if math.prod(preds.shape[1:]) <= _MOST_VALUES else 2
     x, y = (
         np.ones((1, tokens, *each.shape[2:]), float if "float" in str(each.dtype) else int) for each in (preds, target)
