@@ -173,9 +173,12 @@ def test_lightning_logs_every_value(name):
 
         def validation_step(self, start):
             self.metrics.update(preds[start : start + 3], target[start : start + 3])
+            if name != "boxes":
+                self.log_dict(self.metrics, batch_size=3)
 
         def on_validation_epoch_end(self):
-            self.log_dict(hl.metrics.flat.flattened(hl.metrics.flat.labelled(self.metrics.compute(), None)))
+            if name == "boxes":  # the data decides the keys of its classes
+                self.log_dict(self.metrics.compute_flat())
 
     (logged,) = tiny_lightning.trainer().validate(
         Module(), torch.utils.data.DataLoader(range(0, 7, 3), None), verbose=False
@@ -197,7 +200,8 @@ def sharded_translations(rank):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         values = [translated("out", **mode) for mode in ({"preprocess": True}, {"batch_eval_metrics": True})]
-        whole = ComputeMetrics(hl.Accuracy(), causal=False)(transformers.EvalPrediction(np.eye(2), np.arange(2)))
+        score = ComputeMetrics(hl.Accuracy(), causal=False)
+        whole = score(transformers.EvalPrediction(np.eye(2), np.arange(2))) | {"latest": score.latest.compute()}
     return values, whole, [str(each.message) for each in caught if "synced" in str(each.message)]
 
 
@@ -216,4 +220,4 @@ def test_synced_gives_the_value_of_one_process(on_two):
 
 @pytest.mark.slow
 def test_two_processes_decode_each_text_once_and_are_not_told_to_sync(on_two, translation_truth):
-    assert on_two[sharded_translations] == [([translation_truth] * 2, {"accuracy": 1}, [])] * 2
+    assert on_two[sharded_translations] == [([translation_truth] * 2, {"accuracy": 1, "latest": 1}, [])] * 2

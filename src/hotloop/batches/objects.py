@@ -64,7 +64,7 @@ class Side:
         if not self.has("image_id"):
             return [np.nan] * len(self.images)
         ids = (image.get("image_id") for image in self.images)
-        plain = (each.item() if hasattr(each, "item") and sum(each.shape) <= len(each.shape) else each for each in ids)
+        plain = (each.item() if hasattr(each, "item") and set(each.shape) <= {1} else each for each in ids)
         return [each if isinstance(each, int | float) else np.nan for each in plain]
 
     def _part(self, index: int, key: str) -> Any:

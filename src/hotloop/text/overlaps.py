@@ -68,7 +68,7 @@ class BLEU(_OfReferences[float]):
         smoothing = self.smooth_method, self.smooth_value, self.effective_order
         # sacrebleu takes only whole lengths, which weights do not give, so the brevity penalty is applied here.
         unpenalised = bleu_scorer(self._settings).compute_bleu(counts[:order], counts[order:], 1, 1, *smoothing, order)
-        return float(unpenalised.score) * math.exp(min(1 - wanted / length, 0)) if length else 0.0
+        return min(float(unpenalised.score), 100.0) * math.exp(min(1 - wanted / length, 0)) if length else 0.0
 
 
 class ChrF(_OfReferences[float]):

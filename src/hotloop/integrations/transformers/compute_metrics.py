@@ -174,7 +174,7 @@ class ComputeMetrics:
             if not torch.distributed.is_initialized():
                 raise RuntimeError("preprocess needs torch.distributed. Use batch_eval_metrics=True without it.")
             metric = synced(metric)
-        self.latest = metric
+        self.latest = metric.local()  # it holds every process's batches, gathered by the Trainer or synced above
         value = metric.compute()
         path = () if isinstance(value, Mapping) else (type(metric).__name__.lower(),)
         return _logged(path, metric._labelled(value), value)
