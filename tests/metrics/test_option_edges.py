@@ -115,6 +115,16 @@ class TestPerSample:
         assert hl.Accuracy(per_sample=True)(said, true, weight=weight) == close_to(right)
         assert hl.F1(per_sample=True, average="micro")(said, true, weight=weight) == close_to(right)
 
+    @pytest.mark.parametrize("length", [4, 400])
+    @pytest.mark.parametrize("average", ["macro", None])
+    @pytest.mark.parametrize("task", [None, "multilabel"])
+    def test_a_batch_of_padding_changes_nothing(self, length, average, task):
+        metric = hl.Dice(per_sample=True, average=average, task=task, ignore_index=-1, zero_division=1)
+        ones = np.ones((2, length, 2), int)
+        assert np.isnan(metric(ones, -ones)).all()
+        assert np.all(metric(ones, ones) == 1)
+        assert np.all(pickle.loads(pickle.dumps(metric)).compute() == 1)
+
     def test_one_hot_masks_still_warn(self):
         with pytest.warns(UserWarning, match="one-hot"):
             hl.Dice(per_sample=True, axis=1, **MACRO).update(*[np.eye(3, dtype=int)[self.TARGET].swapaxes(1, 2)] * 2)
@@ -216,6 +226,8 @@ def test_what_has_no_kernel_goes_to_the_host_with_a_warning(name, monkeypatch):
         (lambda: hl.BitsPerByte()(SCORES, LABELS, num_bytes=7), "num_bytes is"),
         (lambda: hl.BitsPerByte()(SCORES, LABELS, num_bytes=[1, -1]), "not negative"),
         (lambda: hl.BitsPerByte()(SCORES, LABELS, num_bytes=[1, 1], weight=LABELS), "one for each token too"),
+        (lambda: hl.BitsPerByte(token_bytes=[1])(SCORES, LABELS), "id 1, but token_bytes has 1"),
+        (lambda: hl.BitsPerByte(token_bytes=[1, 1])(SCORES, LABELS, num_bytes=[1, 1]), "one way only"),
         (lambda: hl.AUROC(max_fpr=0), "above 0"),
         (lambda: hl.BestThreshold(min_recall=0.5, min_precision=0.5), "not both"),
         (lambda: hl.ClassificationReport(classes=["accuracy", "speed"]), "another name"),

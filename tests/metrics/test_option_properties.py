@@ -193,6 +193,8 @@ def test_bits_per_byte(route, seed):
             metric.update(logits[part], np.where(counted, target, -100)[part], weight=own, num_bytes=num_bytes[part])
         loaded.load_state_dict(json.loads(json.dumps(there.state_dict())))
         assert here.merge(loaded).compute() == pytest.approx((bits * each).sum() / (lengths * each).sum(), 1e-10)
+    by_id = hl.BitsPerByte(from_logits=True, ignore_index=-100, token_bytes=token_bytes)
+    check(rng, by_id, (bits * each).sum() / (lengths * each).sum(), logits, np.where(counted, target, -100), weight)
 
 
 @seeded(8)

@@ -18,7 +18,7 @@ def listed(name: str, value: Any) -> list[Any]:
         raise TypeError(f"{name} must be a list; got {value!r:.60}.")
     items = value.tolist() if hasattr(value, "tolist") else list(value)
     if not isinstance(items, list) or not items:
-        raise ValueError(f"{name} must list at least one class; got {value!r:.60}.")
+        raise ValueError(f"{name} must have at least one entry; got {value!r:.60}.")
     return items
 
 

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 
 from hotloop.feed.host import HostMeasure
-from hotloop.metrics.options import OfClasses, flag, one_of, option
+from hotloop.metrics.class_names import listed
+from hotloop.metrics.options import OfClasses, flag, one_of, option, whole
 from hotloop.metrics.per_sample import if_per_sample
 from hotloop.states import storage
 from hotloop.states.losses import brier, logit_loss, probability_loss
@@ -91,19 +92,26 @@ class Perplexity(_Loss):
             return math.inf
 
 
+def _lengths(name: str, value: Any) -> list[int]:
+    return [whole(f"Each of {name}", each, 0, 2**31) for each in listed(name, value)]
+
+
 class BitsPerByte(_Loss):
     """The cross-entropy of all tokens in bits, over the bytes of their text, which compares across tokenizers.
 
-    `update` needs `num_bytes=`: the UTF-8 length of each sequence's text, or of each token.
+    `update` needs `num_bytes=`: the UTF-8 length of each sequence's text, or of each token. Or `token_bytes` has
+    the length of each token id, for a loop such as the Trainer's that passes nothing else.
 
     >>> BitsPerByte()([[[0.5, 0.5], [0.75, 0.25]]], [[0, 1]], num_bytes=[6])
     0.5
     """
 
     task: None = option(one_of, None, default=None)
+    token_bytes: Iterable[int] | None = option(_lengths, default=None, always_stored=False)
 
     def _request(self) -> Request:
-        return self._ask(loss_and_bytes, loss=HostMeasure(self._ask(self._loss, needs_class_scores=True)))
+        loss = HostMeasure(self._ask(self._loss, needs_class_scores=True))
+        return self._ask(loss_and_bytes, loss=loss, by_id=self.token_bytes and np.array(self.token_bytes, float))
 
     def _formula(self, state: TotalAndBytes) -> float:
         return ratio(state.total / math.log(2), state.num_bytes)

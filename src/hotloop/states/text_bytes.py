@@ -15,21 +15,19 @@ from hotloop.states.statistic import Input, Request, statistic
 from hotloop.states.totals import Total
 
 _USAGE = (
-    "Pass num_bytes=, the UTF-8 length of each sequence's text, or of each token in the shape of target, "
-    "such as token_bytes[target]."
+    "Pass num_bytes= to update: the UTF-8 length of each sequence's text, or of each token in the shape of target. "
+    "Or make the metric with token_bytes=, the length of each token id."
 )
 
 
 class Tokens(NamedTuple):
     batch: Batch
-    num_bytes: Array
+    num_bytes: Array | None
 
 
 def _read(preds: Any, target: Any, weight: Any, num_bytes: Any) -> Tokens | None:
-    if num_bytes is None:
-        raise TypeError(f"BitsPerByte needs the length of the text. {_USAGE}")
-    batch, lengths = Batch.of(preds, target, weight), widen(as_array(num_bytes, "num_bytes"))
-    return batch and Tokens(batch, lengths)
+    batch = Batch.of(preds, target, weight)
+    return batch and Tokens(batch, None if num_bytes is None else widen(as_array(num_bytes, "num_bytes")))
 
 
 @dataclass
@@ -42,23 +40,35 @@ class TotalAndBytes(Total):
 
 @statistic(Input(_read, keywords=("num_bytes",), takes_names=True), TotalAndBytes)
 def loss_and_bytes(tokens: Tokens, request: Request) -> TotalAndBytes:
-    """The setting `loss` measures the Total of a batch."""
-    (batch, lengths), loss = tokens, request.settings["loss"]
+    """The setting `loss` measures the Total of a batch, and `by_id` is `token_bytes` as an array, or None."""
+    (batch, lengths), loss, by_id = tokens, request.settings["loss"], request.settings["by_id"]
+    if (lengths is None) == (by_id is None):
+        raise TypeError(f"{request.metric} needs the length of the text, in one way only. {_USAGE}")
     shape, layout = batch.target.shape, read_classes(batch, loss.request)
     if not layout.columns or COLUMN in layout.axes[1]:
         raise ValueError(f"{request.metric} takes a score for each token id, and the ids; but {batch.describe()}.")
+    total, ids = loss(batch), widen(batch.target)
+    counted = np.ones(shape, bool) if request.ignore_index is None else ids != request.ignore_index
+    if lengths is None:
+        lengths = _looked_up(by_id, np.where(counted, ids, 0).astype(np.int64))
     if lengths.shape not in (shape, shape[:1]):
         raise ValueError(f"num_bytes is {lengths.shape}, but {batch.describe()}. {_USAGE}")
-    counted = np.ones(shape, bool) if request.ignore_index is None else widen(batch.target) != request.ignore_index
     if lengths.shape != shape:
         counted = counted.reshape(len(lengths), -1).any(axis=1)
     lengths = np.where(counted, lengths, 0)
     if not are_amounts(lengths):
         raise ValueError(f"num_bytes must be finite and not negative. {_USAGE}")
-    total = loss(batch)
     if batch.weight is not None:
         lengths = _weighted(lengths, widen(batch.weight))
     return TotalAndBytes(total.rows, total.weight, total.total, float(lengths.sum()))
+
+
+def _looked_up(by_id: Array, ids: Array) -> Array:
+    if ids.max() >= len(by_id):
+        raise ValueError(
+            f"target holds the id {ids.max()}, but token_bytes has {len(by_id)} entries. Give all ids one."
+        )
+    return np.asarray(by_id[ids])
 
 
 def _weighted(lengths: Array, weight: Array) -> Array:
