@@ -75,7 +75,7 @@ def test_docstring_examples():
     assert sum(result.failed for result in results) == 0 < sum(result.attempted for result in results)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/metrics.md", "docs/states.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/metrics.md", "docs/states.md", "docs/migration.md"])
 def test_examples_in_the_docs(page):
     text = (ROOT / page).read_text().replace("```", "")
     example = doctest.DocTestParser().get_doctest(text, {}, page, page, 0)

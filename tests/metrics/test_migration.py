@@ -30,12 +30,17 @@ TOKENS, VECTORS, MATRICES, VALUES = (SCORES[None], LABELS[None]), (X[:, 0], Y[:,
 MAP = SCORES.argmax(1).reshape(1, 15, 20), LABELS.reshape(1, 15, 20)
 MACRO, EACH_LABEL = {"average": "macro"}, {"average": "macro", "task": "multilabel"}
 INDEX = {"input_format": "index"}
+MAPS, QUERIES = tuple(each.reshape(3, 5, 20) for each in MAP), (*BINARY, torch.arange(300) // 10)
+RETRIEVAL = {"NDCG": "NormalizedDCG"} | {name: name for name in ("Precision", "Recall", "HitRate", "MRR", "MAP")}
 
 
 def value(metric, *batches):
     for batch in batches:
-        metric.update(*map(torch.as_tensor, batch))
-    return np.ravel(metric.compute()).astype(float).tolist()
+        arrays = list(map(torch.as_tensor, batch))
+        query = {"query": arrays.pop()} if len(arrays) == 3 and isinstance(metric, hl.Metric) else {}
+        metric.update(*arrays, **query)
+    result = metric.compute()
+    return np.ravel(result[0] if isinstance(result, tuple) else result).astype(float).tolist()  # without a threshold
 
 
 def per_class(ours, name, **options):
@@ -67,8 +72,16 @@ NAMES = [
     (CLASSES, hl.Precision(average="micro"), te.MulticlassPrecision()),
     (CLASSES, hl.Recall(average="micro"), te.MulticlassRecall()),
     (CLASSES, hl.F1(average="micro"), tm.F1Score(task="multiclass", num_classes=4), te.MulticlassF1Score()),
-    (MAP, hl.Jaccard(**MACRO), ts.MeanIoU(4, **INDEX)),
-    (MAP, hl.Dice(**MACRO), ts.DiceScore(4, **MACRO, **INDEX)),
+    (MAPS, hl.Jaccard(per_sample=True, **MACRO), ts.MeanIoU(4, **INDEX)),
+    (MAPS, hl.Dice(per_sample=True, **MACRO), ts.DiceScore(4, **MACRO, **INDEX)),
+    (MAPS, hl.Dice(per_sample=True, labels=[1, 2, 3], **MACRO), ts.DiceScore(4, False, **MACRO, **INDEX)),
+    (CLASSES, hl.CohenKappa(weights="quadratic"), tc.MulticlassCohenKappa(4, weights="quadratic")),
+    (BINARY, hl.AUROC(max_fpr=0.2), tc.BinaryAUROC(max_fpr=0.2)),
+    (BINARY, hl.PrecisionAtRecall(min_recall=0.41), tc.BinaryPrecisionAtFixedRecall(0.41)),
+    (BINARY, hl.RecallAtPrecision(min_precision=0.51), tc.BinaryRecallAtFixedPrecision(0.51)),
+    (BINARY, hl.RecallAtSpecificity(min_specificity=0.41), tc.BinarySensitivityAtSpecificity(0.41)),
+    (BINARY, hl.SpecificityAtRecall(min_recall=0.41), tc.BinarySpecificityAtSensitivity(0.41)),
+    *((QUERIES, getattr(hl.retrieval, a)(), getattr(tm.retrieval, f"Retrieval{b}")()) for a, b in RETRIEVAL.items()),
     ((SCORES.T[None], LABELS[None]), hl.F1(axis=1, **MACRO), tc.MulticlassF1Score(4)),
     (CLASSES, hl.MCC(), tc.MulticlassMatthewsCorrCoef(4)),
     (MULTILABEL, hl.MCC(task="multilabel"), tc.MultilabelMatthewsCorrCoef(3)),
@@ -125,6 +138,34 @@ def test_the_peers_that_need_one_more_step():
         assert value(peer, *batches) == pytest.approx(value(hl.Window(hl.MSE(), 2), *batches))
 
 
+def test_the_names_that_need_one_more_step_here():
+    assert value(tc.MultilabelHammingDistance(3), MULTILABEL) == pytest.approx(
+        [1 - hl.Accuracy(task="binary")(*MULTILABEL)]
+    )
+    each = value(tc.MulticlassF1Score(4, multidim_average="samplewise"), MAPS)
+    assert np.mean(each) == pytest.approx(hl.F1(per_sample=True, **MACRO)(*MAPS))
+    images = torch.rand(1, 1, 176, 176, generator=RANDOM)
+    pair = images, (images + 0.2 * torch.rand(images.shape, generator=RANDOM)) / 1.2
+    for ours, name in (hl.image.SSIM, ""), (hl.image.MSSSIM, "MultiScale"):
+        peer = getattr(tm.image, f"{name}StructuralSimilarityIndexMeasure")(data_range=1.0)
+        assert value(peer, pair) == pytest.approx(value(ours(data_range=1), pair), abs=2e-3)  # its borders are padded
+
+
+def test_the_names_of_the_text_metrics():
+    pytest.importorskip("sacrebleu")
+    heard, said = ["the cat sat on a mat today.", "hello big world"], ["the cat sat on the mat today.", "hello world"]
+    for ours, peer in (hl.text.WER, tm.text.WordErrorRate), (hl.text.CER, tm.text.CharErrorRate):
+        assert peer()(heard, said).item() == pytest.approx(ours()(heard, said))
+    for ours, peer in [
+        (hl.text.BLEU(), tm.text.SacreBLEUScore()),
+        (hl.text.BLEU(tokenize="none"), tm.text.BLEUScore()),
+        (hl.text.ChrF(word_order=2, eps_smoothing=True), tm.text.CHRFScore()),
+    ]:
+        assert 100 * peer(heard, [[each] for each in said]).item() == pytest.approx(ours(heard, said), 1e-5)
+    theirs = tm.text.ROUGEScore(rouge_keys="rougeL")(heard, said)["rougeL_fmeasure"].item()
+    assert theirs == pytest.approx(hl.text.ROUGE()(heard, said)["rougeL"])
+
+
 def test_merging_has_these_names():
     first, second = ([hl.Sum(), tm.SumMetric(), te.Sum()] for _ in range(2))
     for metric in first + second:
@@ -160,31 +201,31 @@ TWO_MAPS = [[[1, 1, 1, 0]], [[1, 0, 0, 0]]], [[[1, 1, 1, 0]], [[0, 1, 0, 0]]]
 
 # For each row of the page's table: a batch, and the metric of each library that has a number there.
 DIFFERENCES = {
-    "Default multiclass accuracy": (
+    "Multiclass accuracy": (
         ([0, 0, 0, 0], [0, 0, 0, 1]),
         (hl.Accuracy(), tc.MulticlassAccuracy(2), te.MulticlassAccuracy()),
     ),
-    "Default multilabel accuracy": (
+    "Multilabel accuracy": (
         ([[1, 0], [1, 1]], [[1, 0], [1, 0]]),
         (hl.Accuracy(task="multilabel"), tc.MultilabelAccuracy(2), te.MultilabelAccuracy()),
     ),
     "Binary logits": (([0.2, 0.3], [1, 1]), (hl.Accuracy(from_logits=True), tc.BinaryAccuracy(), te.BinaryAccuracy())),
-    "A score at the threshold": (([0.5], [1]), (hl.Accuracy(), tc.BinaryAccuracy(), te.BinaryAccuracy())),
-    "Top 2 of tied scores, first class": (([[0.0] * 8], [0]), top_two()),
-    "Top 2 of tied scores, fourth class": (([[0.0] * 8], [3]), top_two()),
-    "Rows of NaN": (([[math.nan] * 3], [0]), accuracies(3)),
-    "No data": (None, accuracies(3)),
-    "Macro F1 with `ignore_index=0`": (
+    "At the threshold": (([0.5], [1]), (hl.Accuracy(), tc.BinaryAccuracy(), te.BinaryAccuracy())),
+    "Top 2 of eight ties, label 0": (([[0.0] * 8], [0]), top_two()),
+    "The same, label 3": (([[0.0] * 8], [3]), top_two()),
+    "Accuracy of NaN scores, label 0": (([[math.nan] * 3], [0]), accuracies(3)),
+    "Accuracy without data": (None, accuracies(3)),
+    "Macro F1, `ignore_index=0`": (
         ([0, 1, 0, 2], [0, 1, 1, 2]),
         (hl.F1(ignore_index=0, **MACRO), tc.MulticlassF1Score(3, ignore_index=0)),
     ),
-    "Macro recall with an absent class": (
+    "Macro recall": (
         ([0, 1], [0, 1]),
         (hl.Recall(num_classes=3, **MACRO), tc.MulticlassRecall(3), te.MulticlassRecall(num_classes=3, **MACRO)),
     ),
-    "MCC of a constant prediction": (([1, 1, 1], [1, 1, 0]), (hl.MCC(), tc.BinaryMatthewsCorrCoef())),
+    "MCC of a constant": (([1, 1, 1], [1, 1, 0]), (hl.MCC(), tc.BinaryMatthewsCorrCoef())),
     "AUROC of one class": (([0.2, 0.7], [1, 1]), aurocs()),
-    "Macro AUROC with an absent class": (
+    "Macro AUROC, the same": (
         ABSENT,
         (hl.AUROC(), tc.MulticlassAUROC(3), te.MulticlassAUROC(num_classes=3)),
     ),
@@ -192,34 +233,36 @@ DIFFERENCES = {
         ABSENT,
         (hl.AveragePrecision(), tc.MulticlassAveragePrecision(3), te.MulticlassAUPRC(num_classes=3)),
     ),
-    "AUROC of large logits": (([20.0, 30.0], [0, 1]), aurocs()),
+    "AUROC of logits": (([20.0, 30.0], [0, 1]), aurocs()),
     "ECE at a bin's edge": (([0.5, 0.55], [1, 0]), (hl.ECE(bins=10), tc.BinaryCalibrationError(10))),
-    "Macro Dice of two maps": (TWO_MAPS, (hl.Dice(**MACRO), ts.DiceScore(2, **MACRO, **INDEX))),
+    "Dice without `per_sample`": (TWO_MAPS, (hl.Dice(**MACRO), ts.DiceScore(2, **MACRO, **INDEX))),
     "Mean IoU, the same": (TWO_MAPS, (hl.Jaccard(**MACRO), ts.MeanIoU(2, **INDEX))),
     "Perplexity of probabilities": (([[[0.9, 0.1]]], [[0]]), (hl.Perplexity(), tm.text.Perplexity(), te.Perplexity())),
     "uint8 MSE": (typed(torch.uint8, [0], [20]), squared_errors()),
     "float16 MSE": (typed(torch.float16, [0], [300]), squared_errors()),
-    "R² with a large mean": (
+    "float32 R²": (
         typed(torch.float32, [10_001, 10_002, 10_004], [10_001, 10_002, 10_003]),
         (hl.R2(), tm.R2Score(), te.R2Score()),
     ),
-    "Default RMSE of several outputs": (([[1.0, 7.0]], [[0.0, 0.0]]), (hl.RMSE(), tm.MeanSquaredError(squared=False))),
-    "MAPE of a zero target": (([1.0], [0.0]), (hl.MAPE(), tm.MeanAbsolutePercentageError())),
-    "Pearson of two outputs": (
+    "Default RMSE": (([[1.0, 7.0]], [[0.0, 0.0]]), (hl.RMSE(), tm.MeanSquaredError(squared=False))),
+    "MAPE": (([1.0], [0.0]), (hl.MAPE(), tm.MeanAbsolutePercentageError())),
+    "Pearson": (
         typed(torch.float32, [[1, 1], [2, 2]], [[1, 2], [2, 1]]),
         (hl.Pearson(), tm.PearsonCorrCoef(2)),
     ),
-    "Default cosine similarity": (([[1.0, 2.0]] * 2,) * 2, (hl.CosineSimilarity(), tm.CosineSimilarity())),
+    "Cosine similarity": (([[1.0, 2.0]] * 2,) * 2, (hl.CosineSimilarity(), tm.CosineSimilarity())),
     "Spearman of a constant": (([1.0, 1.0, 1.0], [1.0, 2.0, 3.0]), (hl.Spearman(), tm.SpearmanCorrCoef())),
-    "A NaN in a mean": (([1.0, math.nan],), (hl.Mean(), tm.MeanMetric(), te.Mean())),
+    "Mean": (([1.0, math.nan],), (hl.Mean(), tm.MeanMetric(), te.Mean())),
+    "Retrieval MRR": (([-1.0, -2.0], [1, 0], [0, 0]), (hl.retrieval.MRR(), tm.retrieval.RetrievalMRR())),
+    "Retrieval MAP at 1": (([2.0, 1.0], [1, 1], [0, 0]), (hl.retrieval.MAP(k=1), tm.retrieval.RetrievalMAP(top_k=1))),
 }
 ROWS = re.findall(r"^\| (.+) \|$", PAGE.partition("## Where values differ")[2].partition("\n## ")[0], re.M)[1:]
 
 
-@pytest.mark.parametrize("row", ROWS, ids=lambda row: row.partition(" |")[0])
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: re.split(r":| \|", row)[0])
 def test_each_difference_is_as_the_page_says(row):
-    case, _, *cells = (cell.strip() for cell in row.split("|")[:5])
-    batch, metrics = DIFFERENCES[case]
+    case, *cells = (cell.strip() for cell in row.split("|"))
+    batch, metrics = DIFFERENCES[case.partition(":")[0]]
     for cell, metric in zip(filter(None, cells), metrics, strict=True):
         if cell == "An error":
             with pytest.raises(RuntimeError):
