@@ -45,7 +45,6 @@ Array imported(nb::handle object, int ndim, const Array* like = nullptr) {
   return array;
 }
 
-Line from(Line line, int64_t first) { return {line.data + first * line.stride, line.stride, line.dtype}; }
 Line column(const Array& array) { return {array.data, array.strides[0], array.dtype}; }
 Line row(const Array& array, int64_t i) { return {array.data + i * array.strides[0], array.strides[1], array.dtype}; }
 
@@ -87,7 +86,7 @@ struct Call {
         if (!census.valid) return void(valid = false);
         table[kAmounts * queries + i] = census.candidates > 0;
         table[kNans * queries + i] = double(census.nans);
-        for (size_t ask = 0; ask < asks.size(); ++ask) table[(kFirstValues + ask) * queries + i] = judge.value(asks[ask]);
+        for (size_t j = 0; j < asks.size(); ++j) table[(kFirstValues + j) * queries + i] = judge.value(asks[j]);
       }
     });
   }
@@ -120,24 +119,34 @@ void each_run(const Array& ids, Numbering& numbering, Fn fn) {
   }
 }
 
-// Pairs of a score and a relevance, with each query's from its start on.
-std::unique_ptr<double[]> brought_together(const Kernels& kernels, const Line (&lines)[2], const Array& ids,
-                                           Numbering& numbering, std::vector<int64_t> starts) {
+// Copies each query's rows to its start, as pairs of a score and a relevance, and points `lines` at the copy.
+template <class Real>
+std::unique_ptr<char[]> bring_together(const Kernels& kernels, Line (&lines)[2], const Array& ids, Numbering& numbering,
+                                       std::vector<int64_t> starts) {
+  constexpr int64_t kPair = 2 * sizeof(Real);
   const KeepSubnormals exact;
-  std::unique_ptr<double[]> pairs(new double[2 * ids.shape[0]]);
+  std::unique_ptr<char[]> pairs(new char[kPair * ids.shape[0]]);
   double tile[2][kTileRows];
   for (int64_t first = 0; first < ids.shape[0]; first += kTileRows) {
     const int n = int(std::min<int64_t>(kTileRows, ids.shape[0] - first));
     for (int side = 0; side < 2; ++side) kernels.load_doubles(from(lines[side], first), n, tile[side]);
-    double* places[kTileRows];
+    char* places[kTileRows];
     for (int i = 0; i < n; ++i) {
-      places[i] = &pairs[2 * starts[numbering.number_of(at<int64_t>(ids, first + i))]++];
+      places[i] = &pairs[kPair * starts[numbering.number_of(at<int64_t>(ids, first + i))]++];
       __builtin_prefetch(places[i], 1);
     }
-    for (int i = 0; i < n; ++i) places[i][0] = tile[0][i], places[i][1] = tile[1][i];
+    for (int i = 0; i < n; ++i) {
+      const Real pair[] = {Real(tile[0][i]), Real(tile[1][i])};
+      std::memcpy(places[i], pair, kPair);
+    }
+  }
+  for (int side = 0; side < 2; ++side) {
+    lines[side] = {&pairs[side * sizeof(Real)], kPair, sizeof(Real) == 4 ? DType::f32 : DType::f64};
   }
   return pairs;
 }
+
+bool fits_float(const Array& array) { return array.dtype == DType::f32 || array.dtype == DType::u8; }
 
 void judge_rows(Call& call, const Array& scores, const Array& relevance, const Array& ids, const Array& weights) {
   Numbering numbering;
@@ -154,11 +163,8 @@ void judge_rows(Call& call, const Array& scores, const Array& relevance, const A
   std::partial_sum(starts.begin(), starts.end(), starts.begin());
 
   Line lines[] = {column(scores), column(relevance)};
-  std::unique_ptr<double[]> pairs;
-  if (runs > queries) {
-    pairs = brought_together(call.kernels, lines, ids, numbering, starts);
-    for (int side = 0; side < 2; ++side) lines[side] = {reinterpret_cast<char*>(&pairs[side]), 16, DType::f64};
-  }
+  const auto copy = fits_float(scores) && fits_float(relevance) ? bring_together<float> : bring_together<double>;
+  const auto pairs = runs > queries ? copy(call.kernels, lines, ids, numbering, starts) : nullptr;
   call.judge(queries, ids.shape[0], longest, [&](int64_t i) {
     return Query{from(lines[0], starts[i]), from(lines[1], starts[i]), starts[i + 1] - starts[i]};
   });
@@ -179,7 +185,8 @@ void bind_retrieval(nb::module_& core) {
     const int64_t queries = scores.shape[0], size = scores.shape[1];
     Call call(asks, {ignored, min_relevance}, isa);
     return call.run(queries * size, [&] {
-      call.judge(queries, queries * size, size, [&](int64_t i) { return Query{row(scores, i), row(relevance, i), size}; });
+      const auto query_at = [&](int64_t i) { return Query{row(scores, i), row(relevance, i), size}; };
+      call.judge(queries, queries * size, size, query_at);
     });
   });
   m.def("of_rows", [](nb::handle preds, nb::handle target, nb::handle query, nb::handle weight, const Asks& asks,

@@ -10,14 +10,7 @@ namespace {
 
 constexpr int64_t kFew = 128;  // up to here, comparing each with all is quicker than sorting
 constexpr int kFewGrades = 12;
-
-void load(const Kernels& kernels, Line line, int64_t n, double* out) {
-  constexpr int64_t kAtOnce = 1 << 20;
-  for (int64_t first = 0; first < n; first += kAtOnce) {
-    const Line rest{line.data + first * line.stride, line.stride, line.dtype};
-    kernels.load_doubles(rest, int(std::min(kAtOnce, n - first)), out + first);
-  }
-}
+constexpr int64_t kBlock = 1024;
 
 }  // namespace
 
@@ -39,16 +32,14 @@ Judge::Judge(const Job& job, int64_t longest)
       maxima(new double[std::min(longest, 2 * job.depth + kSlack)]),
       indices(new int64_t[longest]) {}
 
-const Census& Judge::rank(Line given_scores, Line relevance, int64_t n) {
-  load(job.kernels, given_scores, n, scores.get());
-  load(job.kernels, relevance, n, gains.get());
-  census = job.scans.clean(scores.get(), gains.get(), n, job.rules);
+const Census& Judge::rank(Line given_scores, Line relevance, int64_t size) {
+  const int64_t n = read(given_scores, relevance, size);
   ties.clear();
   if (!census.valid || census.top_gain == 0) return census;
   if (!job.discounts.empty()) find_ideal_gains(n);
 
   // The leaders are the first `depth` candidates, all that tie with those, and a few more. They move to the front.
-  const int64_t leaders = job.scans.find_at_least(scores.get(), n, bound_of_leaders(n), indices.get());
+  const int64_t leaders = job.scans.find_at_least(scores.get(), nullptr, n, bound_of_leaders(n), indices.get());
   int64_t gainful = 0;
   for (int64_t i = 0; i < leaders; ++i) {
     scores[i] = scores[indices[i]], gains[i] = gains[indices[i]];
@@ -59,6 +50,33 @@ const Census& Judge::rank(Line given_scores, Line relevance, int64_t n) {
   if (gainful <= kFew) find_ties_by_counting(leaders, gainful);
   else find_ties_by_sorting(leaders);
   return census;
+}
+
+// Returns how many candidates it keeps. So that a long list stays in the cache, it drops those of each block that
+// have no gain and cannot lead.
+int64_t Judge::read(Line given_scores, Line relevance, int64_t size) {
+  census = {0, 0, 0, 0, 0, true};
+  int64_t kept = 0;
+  double bound = -DBL_MAX;
+  for (int64_t first = 0; first < size; first += kBlock) {
+    const int n = int(std::min(kBlock, size - first));
+    double *new_scores = &scores[kept], *new_gains = &gains[kept];
+    job.kernels.load_doubles(from(given_scores, first), n, new_scores);
+    job.kernels.load_doubles(from(relevance, first), n, new_gains);
+    const Census own = job.scans.clean(new_scores, new_gains, n, job.rules);
+    census = {census.candidates + own.candidates, census.listed + own.listed, census.nans + own.nans,
+              census.relevant + own.relevant, std::max(census.top_gain, own.top_gain), census.valid && own.valid};
+    int64_t count = n;
+    if (first + n < size && own.relevant < n / 8) {
+      if (!(first & (first - 1))) bound = bound_of_leaders(kept + n);  // it rises ever more slowly
+      if (bound > -DBL_MAX) count = job.scans.find_at_least(new_scores, new_gains, n, bound, indices.get());
+      for (int64_t i = 0; count < n && i < count; ++i) {
+        new_scores[i] = new_scores[indices[i]], new_gains[i] = new_gains[indices[i]];
+      }
+    }
+    kept += count;
+  }
+  return kept;
 }
 
 // If k groups each have a score of at least x, then so have the first k candidates.

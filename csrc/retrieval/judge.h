@@ -15,6 +15,8 @@ struct Ask {
   int64_t k;  // 0 for the whole list
 };
 
+inline Line from(Line line, int64_t first) { return {line.data + first * line.stride, line.stride, line.dtype}; }
+
 // What all the queries of a call share.
 struct Job {
   Job(const Kernels& kernels, const Scans& scans, Rules rules, std::vector<Ask> asks, int64_t longest);
@@ -33,7 +35,7 @@ class Judge {
   Judge(const Job& job, int64_t longest);
 
   // Ranks a query as deep as the job needs. Unless the census is valid, there are no values.
-  const Census& rank(Line scores, Line relevance, int64_t n);
+  const Census& rank(Line scores, Line relevance, int64_t size);
   double value(const Ask&) const;
 
  private:
@@ -43,6 +45,7 @@ class Judge {
     double gain;
   };
 
+  int64_t read(Line scores, Line relevance, int64_t size);
   double bound_of_leaders(int64_t n);
   void find_ideal_gains(int64_t n);
   void find_ties_by_counting(int64_t leaders, int64_t gainful);

@@ -37,7 +37,8 @@ struct Scans {
   void (*group_maxima)(const double* scores, int64_t n, int64_t groups, double* out);
   // In a time of n². n is a multiple of kSlack.
   double (*kth_highest)(const double* values, int64_t n, int64_t k);
-  int64_t (*find_at_least)(const double* values, int64_t n, double least, int64_t* indices);
+  // The scores of at least `least`; and given `gains`, also all that have one.
+  int64_t (*find_at_least)(const double* scores, const double* gains, int64_t n, double least, int64_t* indices);
   Place (*place)(const double* scores, int64_t n, double score);
   Level (*level)(const double* gains, int64_t n, double gain);
 };

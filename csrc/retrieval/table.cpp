@@ -53,14 +53,15 @@ HOTLOOP_KERNEL double kth_highest(const double* values, int64_t n, int64_t k) {
   return min_of(least);
 }
 
-HOTLOOP_KERNEL int64_t find_at_least(const double* values, int64_t n, double least, int64_t* indices) {
+HOTLOOP_KERNEL int64_t find_at_least(const double* scores, const double* gains, int64_t n, double least, int64_t* out) {
   int64_t found = 0;
   for (int64_t first = 0; first < n; first += 64) {
     uint64_t bits = 0;
     for (int i = 0; i < min<int64_t>(64, n - first); i += L) {
-      bits |= lane_bits(read<F64>(values + first + i) >= least) << i;
+      const Counts high = read<F64>(scores + first + i) >= least;
+      bits |= lane_bits(gains ? high | (read<F64>(gains + first + i) > 0) : high) << i;
     }
-    for (; bits; bits &= bits - 1) indices[found++] = first + __builtin_ctzll(bits);
+    for (; bits; bits &= bits - 1) out[found++] = first + __builtin_ctzll(bits);
   }
   return found;
 }

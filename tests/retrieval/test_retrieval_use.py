@@ -71,8 +71,8 @@ def test_the_state_of_matrices_does_not_grow():
 
 
 def test_kept_rows_are_copies():
-    arrays, metric = (np.array(SCORES), np.array(GAINS, np.uint8), np.array(IDS)), MRR()
-    metric.update(*arrays[:2], query=arrays[2])
+    arrays, metric = (np.array(SCORES), np.array(GAINS, np.uint8), np.array(IDS), np.ones(5)), MRR()
+    metric.update(*arrays[:2], query=arrays[2], weight=arrays[3])
     for array in arrays:
         array[:] = 0
     assert metric.compute() == pytest.approx(5 / 12)

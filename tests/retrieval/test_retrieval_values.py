@@ -85,6 +85,7 @@ def test_flat_rows_equal_trec_eval_however_they_are_ordered_split_and_merged(see
     parts = [every_metric(ks, least) for _ in range(3)]
     for rows in np.split(order, np.sort(rng.integers(len(order), size=6))):
         scores, gains, query = (column[rows] for column in columns)
+        scores = scores.astype(np.float32) if seed in (2, 3) or rng.random() < 0.5 else scores
         weight = None if weights is None else np.repeat(weights, sizes)[rows]
         part = parts[rng.integers(3)]
         part.update(scores, gains, query=query, weight=weight)
@@ -110,6 +111,20 @@ def test_a_padded_matrix_equals_trec_eval(candidates, ks):
             metric.update(scores[rows], gains[rows], weight=None if weights is None else weights[rows])
         assert first.merge(second).compute() == close(expected)
         assert second(scores, gains, weight=weights, query=np.arange(21)) == close(expected)
+
+
+@pytest.mark.parametrize("candidates", [1024, 1025, 4096, 9000])
+def test_a_few_relevant_items_in_a_whole_catalogue(candidates):
+    rng = np.random.default_rng(candidates)
+    ramp = np.arange(candidates) * 1.0
+    scores = np.array([ramp, -ramp, *(rng.permutation(ramp) for _ in range(3))])
+    gains = rng.integers(1, 4, scores.shape) * (rng.random(scores.shape) < [[0.002], [0.002], [0.002], [0.02], [0.2]])
+    gains[scores > scores.max(axis=1, keepdims=True) - 20] = rng.integers(2, size=100)
+    scores[2, : candidates * 3 // 4] = -math.inf
+    for ks in [1, 10], [500], [3, None]:
+        assert every_metric(ks, 2)(scores, gains) == close(by_trec_eval(list(zip(scores, gains, strict=True)), ks, 2))
+    tied = np.floor(scores / 7)[[0, 1, 3, 4]]
+    assert NDCG(k=10)(tied, gains[[0, 1, 3, 4]]) == close(ndcg_score(gains[[0, 1, 3, 4]], tied, k=10))
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -37,18 +37,20 @@ class Rows:
         scores, relevance, ids, weights = batch.scores, batch.relevance, batch.ids, batch.weight
         scores, relevance = (widen(each) if each.dtype.fields else each for each in (scores, relevance))
         highest = float(relevance.max())
-        if ignore_index is not None or weights is not None or not (relevance.min() >= 0 and highest <= HIGHEST_GAIN):
-            kept = ~padding_of(relevance, ignore_index)
-            if weights is not None:
-                kept &= weights > 0
-                weights = weights[kept]
-                _check_one_weight_each(ids[kept], weights, batch.names)
+        kept = None if weights is None else weights > 0
+        if ignore_index is not None or not (relevance.min() >= 0 and highest <= HIGHEST_GAIN):
+            padding = padding_of(relevance, ignore_index)
+            kept = ~padding if kept is None else kept & ~padding
+        if kept is not None and not kept.all():
             scores, relevance, ids = scores[kept], relevance[kept], ids[kept]
+            weights = None if weights is None else weights[kept]
+        if weights is not None:
+            _check_one_weight_each(ids, weights, batch.names)
         return cls(
             scores.astype(_float_for(batch.scores)),
             relevance.astype(np.uint8 if highest < 256 and not is_float(relevance) else _float_for(batch.relevance)),
             ids.copy(),
-            _TABLES["weights"] if weights is None else weights,
+            _TABLES["weights"] if weights is None else weights.copy(),
             batch.names,
         )
 
@@ -90,7 +92,10 @@ def _float_for(values: Array) -> Any:
 
 
 def _check_one_weight_each(ids: Array, weights: Array, names: list[str] | None) -> None:
-    order = np.argsort(ids, kind="stable")
+    if not len(ids) or weights.min() == weights.max():
+        return
+    changes = np.flatnonzero(np.append(True, (ids[1:] != ids[:-1]) | (weights[1:] != weights[:-1])))
+    order = changes[np.argsort(ids[changes])]
     ids, weights = ids[order], weights[order]
     for at in np.flatnonzero((ids[1:] == ids[:-1]) & (weights[1:] != weights[:-1]))[:1]:
         query = names[ids[at]] if names else int(ids[at])
