@@ -109,30 +109,47 @@ struct Call {
   std::atomic<bool> valid{true};
 };
 
-// Calls fn(query, first, end) for each run of rows with one id.
-template <class Fn>
-void each_run(const Array& ids, Numbering& numbering, Fn fn) {
-  for (int64_t first = 0, end = 0; first < ids.shape[0]; first = end) {
-    const auto id = at<int64_t>(ids, first);
-    while (++end < ids.shape[0] && at<int64_t>(ids, end) == id) continue;
-    fn(numbering.number_of(id), first, end);
+// Where each query's rows start once they lie together, and after those the end.
+struct Groups {
+  std::vector<int64_t> starts{0};
+  std::unique_ptr<uint32_t[]> queries;  // of each row; none if they already lie together
+
+  explicit Groups(const Array& ids) {
+    const int64_t rows = ids.shape[0];
+    Numbering numbering;
+    for (int64_t end = 0; end < rows; starts.push_back(end)) {
+      const auto id = at<int64_t>(ids, end);
+      if (numbering.number_of(id) + 1 < int64_t(starts.size())) break;
+      while (++end < rows && at<int64_t>(ids, end) == id) continue;
+    }
+    if (starts.back() == rows) return;
+    // In loops of their own, since a look-up would wait for the count before it.
+    queries.reset(new uint32_t[rows]);
+    for (int64_t i = 0; i < rows; ++i) queries[i] = uint32_t(numbering.number_of(at<int64_t>(ids, i)));
+    starts.assign(numbering.size() + 1, 0);
+    for (int64_t i = 0; i < rows; ++i) ++starts[queries[i] + size_t{1}];
+    std::partial_sum(starts.begin(), starts.end(), starts.begin());
   }
-}
+
+  int64_t count() const { return starts.size() - 1; }
+  int64_t size(int64_t query) const { return starts[query + 1] - starts[query]; }
+};
 
 // Copies each query's rows to its start, as pairs of a score and a relevance, and points `lines` at the copy.
 template <class Real>
-std::unique_ptr<char[]> bring_together(const Kernels& kernels, Line (&lines)[2], const Array& ids, Numbering& numbering,
-                                       std::vector<int64_t> starts) {
+std::unique_ptr<char[]> bring_together(const Kernels& kernels, Line (&lines)[2], const Groups& groups) {
   constexpr int64_t kPair = 2 * sizeof(Real);
   const KeepSubnormals exact;
-  std::unique_ptr<char[]> pairs(new char[kPair * ids.shape[0]]);
+  const int64_t rows = groups.starts.back();
+  std::vector<int64_t> next = groups.starts;
+  std::unique_ptr<char[]> pairs(new char[kPair * rows]);
   double tile[2][kTileRows];
-  for (int64_t first = 0; first < ids.shape[0]; first += kTileRows) {
-    const int n = int(std::min<int64_t>(kTileRows, ids.shape[0] - first));
+  for (int64_t first = 0; first < rows; first += kTileRows) {
+    const int n = int(std::min<int64_t>(kTileRows, rows - first));
     for (int side = 0; side < 2; ++side) kernels.load_doubles(from(lines[side], first), n, tile[side]);
     char* places[kTileRows];
     for (int i = 0; i < n; ++i) {
-      places[i] = &pairs[kPair * starts[numbering.number_of(at<int64_t>(ids, first + i))]++];
+      places[i] = &pairs[kPair * next[groups.queries[first + i]]++];
       __builtin_prefetch(places[i], 1);
     }
     for (int i = 0; i < n; ++i) {
@@ -149,28 +166,24 @@ std::unique_ptr<char[]> bring_together(const Kernels& kernels, Line (&lines)[2],
 bool fits_float(const Array& array) { return array.dtype == DType::f32 || array.dtype == DType::u8; }
 
 void judge_rows(Call& call, const Array& scores, const Array& relevance, const Array& ids, const Array& weights) {
-  Numbering numbering;
-  std::vector<int64_t> starts{0};  // at first, the sizes
-  std::vector<double> amounts;
-  const bool weighted = weights.shape[0] > 0;
-  int64_t runs = 0;
-  each_run(ids, numbering, [&](size_t query, int64_t first, int64_t end) {
-    if (query == amounts.size()) starts.push_back(0), amounts.push_back(0);
-    ++runs, starts[query + 1] += end - first;
-    for (int64_t i = first; weighted && i < end; ++i) amounts[query] += at<double>(weights, i);
-  });
-  const int64_t queries = amounts.size(), longest = *std::max_element(starts.begin(), starts.end());
-  std::partial_sum(starts.begin(), starts.end(), starts.begin());
-
+  const Groups groups(ids);
+  int64_t longest = 0;
+  for (int64_t i = 0; i < groups.count(); ++i) longest = std::max(longest, groups.size(i));
   Line lines[] = {column(scores), column(relevance)};
   const auto copy = fits_float(scores) && fits_float(relevance) ? bring_together<float> : bring_together<double>;
-  const auto pairs = runs > queries ? copy(call.kernels, lines, ids, numbering, starts) : nullptr;
-  call.judge(queries, ids.shape[0], longest, [&](int64_t i) {
-    return Query{from(lines[0], starts[i]), from(lines[1], starts[i]), starts[i + 1] - starts[i]};
+  const auto pairs = groups.queries ? copy(call.kernels, lines, groups) : nullptr;
+  call.judge(groups.count(), ids.shape[0], longest, [&](int64_t i) {
+    return Query{from(lines[0], groups.starts[i]), from(lines[1], groups.starts[i]), groups.size(i)};
   });
-  for (int64_t i = 0; weighted && i < queries; ++i) {
-    call.table[kAmounts * queries + i] *= amounts[i] / double(starts[i + 1] - starts[i]);
+
+  if (!weights.shape[0]) return;
+  double* amounts = &call.table[kAmounts * groups.count()];  // the mean weight of each query's rows
+  std::fill_n(amounts, groups.count(), 0);
+  for (int64_t row = 0, query = 0; row < weights.shape[0]; ++row) {
+    query = groups.queries ? groups.queries[row] : query + (row == groups.starts[query + 1]);
+    amounts[query] += at<double>(weights, row);
   }
+  for (int64_t i = 0; i < groups.count(); ++i) amounts[i] /= double(groups.size(i));
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <new>
 #include <vector>
 
 namespace hotloop::retrieval {
@@ -16,6 +17,8 @@ class Numbering {
     return count - 1;
   }
 
+  int64_t size() const { return count; }
+
  private:
   struct Slot {
     int64_t id = 0, number = -1;
@@ -28,7 +31,8 @@ class Numbering {
     return slots[at];
   }
 
-  void grow() {
+  __attribute__((noinline)) void grow() {
+    if (count > INT32_MAX) throw std::bad_alloc();  // a number must fit in 32 bits
     std::vector<Slot> old(size_t{1} << ++bits);
     old.swap(slots);
     for (const Slot& slot : old) {
