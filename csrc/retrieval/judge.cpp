@@ -97,7 +97,7 @@ void Judge::find_ideal_gains(int64_t n) {
   double gain = census.top_gain;
   for (int grade = 0; grade < kFewGrades; ++grade) {
     const Level level = job.scans.level(gains.get(), n, gain);
-    ideal.resize(std::min(wanted, ideal.size() + level.count), gain);
+    ideal.resize(std::min<size_t>(wanted, ideal.size() + level.count), gain);
     gain = level.next;
     if (gain == 0 || ideal.size() == wanted) return;
   }
