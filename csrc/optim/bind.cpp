@@ -66,7 +66,7 @@ class Reader {
   nb::object written_tensors() const {
     nb::object all = nb::steal(PyTuple_New(written.size()));
     if (!all) throw nb::python_error();
-    for (size_t i = 0; i < written.size(); ++i) PyTuple_SET_ITEM(all.ptr(), i, written[i].inc_ref().ptr());
+    for (size_t i = 0; i < written.size(); ++i) PyTuple_SetItem(all.ptr(), i, written[i].inc_ref().ptr());
     return all;
   }
 

@@ -99,8 +99,16 @@ struct Torch {
   const DlExchangeApi* api = nullptr;
 
   bool owns(PyTypeObject* type) {
-    if (!tensor && (std::strcmp(type->tp_name, "Tensor") == 0 || std::strcmp(type->tp_name, "Parameter") == 0)) find();
+    if (!tensor && has_torchs_name(type)) find();
     return api && (reinterpret_cast<PyObject*>(type) == tensor || reinterpret_cast<PyObject*>(type) == parameter);
+  }
+
+  static bool has_torchs_name(PyTypeObject* type) {
+    PyObject* name = PyObject_GetAttrString(reinterpret_cast<PyObject*>(type), "__name__");
+    const auto is = [&](const char* text) { return PyUnicode_CompareWithASCIIString(name, text) == 0; };
+    const bool found = name && PyUnicode_Check(name) && (is("Tensor") || is("Parameter"));
+    Py_XDECREF(name);
+    return found;
   }
 
   // The references are kept for the life of the process.
@@ -124,9 +132,11 @@ struct Torch {
     if (table->major == 1 && table->view) api = table;
   }
 
+  static PyObject* call(PyObject* method, PyObject* object) { return PyObject_Vectorcall(method, &object, 1, nullptr); }
+
   // -1 on an error.
   static long long ask(PyObject* method, PyObject* object) {
-    PyObject* answer = PyObject_CallOneArg(method, object);
+    PyObject* answer = call(method, object);
     const long long value = answer ? PyLong_AsLongLong(answer) : -1;
     Py_XDECREF(answer);
     return value;
@@ -156,7 +166,7 @@ struct Torch {
     const long long offset = ask(storage_offset, object) * size;
     if (offset < 0 || address == uint64_t(offset)) return false;
     if (extent < kLargeView) return true;
-    PyObject* storage = PyObject_CallOneArg(untyped_storage, object);
+    PyObject* storage = call(untyped_storage, object);
     const bool fits = storage && offset + extent <= ask(nbytes, storage);
     Py_XDECREF(storage);
     return fits;
@@ -173,9 +183,9 @@ void register_numpy(PyObject* ndarray_type, PyObject* bfloat16) {
 bool import_array(PyObject* object, Array& out) {
   PyTypeObject* type = Py_TYPE(object);
   if (reinterpret_cast<PyObject*>(type) == numpy_type) return import_numpy(*reinterpret_cast<NumpyArray*>(object), out);
-  if (torch.owns(type) && torch.import(object, out)) return true;
-  if (type == &PyFloat_Type) return import_number(PyFloat_AS_DOUBLE(object), DType::f64, out);
+  if (type == &PyFloat_Type) return import_number(PyFloat_AsDouble(object), DType::f64, out);
   if (type == &PyLong_Type && import_number(PyLong_AsLongLong(object), DType::i64, out)) return true;
+  if (type != &PyLong_Type && torch.owns(type) && torch.import(object, out)) return true;
   PyErr_Clear();
   return false;
 }

@@ -5,12 +5,14 @@
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
+#include <structmember.h>
 
 #include "engine/isa.h"
 #include "engine/threads.h"
 #include "image/bind.h"
 #include "optim/bind.h"
 #include "python/import.h"
+#include "python/inner_type.h"
 #include "python/program.h"
 #include "ranking/bind.h"
 #include "retrieval/bind.h"
@@ -32,7 +34,10 @@ bool import_batch(const Program& program, PyObject* const* arrays, Py_ssize_t co
 }
 
 bool import_batch(const Program& program, const nb::tuple& arrays, Batch& batch) {
-  return import_batch(program, &PyTuple_GET_ITEM(arrays.ptr(), 0), arrays.size(), batch);
+  if (arrays.size() != kRoles) return false;
+  PyObject* items[kRoles];
+  for (int i = 0; i < kRoles; ++i) items[i] = PyTuple_GetItem(arrays.ptr(), i);
+  return import_batch(program, items, kRoles, batch);
 }
 
 // A function of the three arrays that returns whether it added them. It is the whole of a usual update, and so goes
@@ -46,21 +51,25 @@ struct Adder {
   static PyObject* add(PyObject* self, PyObject* const* arrays, size_t count, PyObject*) try {
     Program& program = *reinterpret_cast<Adder*>(self)->program;
     Batch batch;
-    const bool imported = import_batch(program, arrays, PyVectorcall_NARGS(count), batch);
-    return Py_NewRef(imported && program.run(batch, true, nullptr) == Outcome::done ? Py_True : Py_False);
+    // On the stable ABI, PyVectorcall_NARGS and Py_NewRef are calls into Python, which a small update would feel.
+    const bool imported = import_batch(program, arrays, count & ~PY_VECTORCALL_ARGUMENTS_OFFSET, batch);
+    if (imported && program.run(batch, true, nullptr) == Outcome::done) Py_RETURN_TRUE;
+    Py_RETURN_FALSE;
   } catch (const std::bad_alloc&) {
     return PyErr_NoMemory();
   }
 
+  static void destroy(PyObject* self) { Py_DECREF(reinterpret_cast<Adder*>(self)->owner), free_instance(self); }
+
   static nb::object of(nb::handle_t<Program> owner) {
-    static PyTypeObject type{};
-    if (!type.tp_name) {
-      Py_SET_REFCNT(&type, 1);
-      type.tp_name = "hotloop._core.Adder", type.tp_basicsize = sizeof(Adder), type.tp_call = PyVectorcall_Call;
-      type.tp_flags = Py_TPFLAGS_HAVE_VECTORCALL, type.tp_vectorcall_offset = offsetof(Adder, call);
-      type.tp_dealloc = [](PyObject* self) { Py_DECREF(reinterpret_cast<Adder*>(self)->owner), PyObject_Free(self); };
-    }
-    nb::object made = owned(PyType_Ready(&type) ? nullptr : PyType_GenericAlloc(&type, 0));
+    static PyMemberDef members[] = {{"__vectorcalloffset__", T_PYSSIZET, offsetof(Adder, call), READONLY, nullptr}, {}};
+    static PyType_Slot slots[] = {{Py_tp_dealloc, reinterpret_cast<void*>(destroy)},
+                                  {Py_tp_call, reinterpret_cast<void*>(PyVectorcall_Call)},
+                                  {Py_tp_members, members},
+                                  {}};
+    static PyTypeObject* type = nullptr;
+    if (!type) type = inner_type("hotloop._core.Adder", sizeof(Adder), slots, Py_TPFLAGS_HAVE_VECTORCALL);
+    nb::object made = owned(type ? PyType_GenericAlloc(type, 0) : nullptr);
     Adder& adder = *reinterpret_cast<Adder*>(made.ptr());
     adder.call = add, adder.owner = Py_NewRef(owner.ptr()), adder.program = nb::inst_ptr<Program>(owner);
     return made;

@@ -98,7 +98,7 @@ Outcome Program::finish(const Plan& plan, const Staging& staging, bool adds, PyO
   if (reports) {
     const WithoutCollection paused;
     each_member([&](Tally&, const Member& member, const Totals& totals) {
-      PyList_SET_ITEM(reports, member.tally, report(totals, member.width).release().ptr());
+      PyList_SetItem(reports, member.tally, report(totals, member.width).release().ptr());
     });
   }
   if (!adds) return Outcome::done;

@@ -4,6 +4,7 @@
 #include <Python.h>
 
 #include "engine/growing.h"
+#include "python/inner_type.h"
 
 namespace hotloop {
 
@@ -27,21 +28,21 @@ struct SharedBytes {
 
  private:
   static PyTypeObject* ready_type() {
-    static PyTypeObject type{};
-    static PyBufferProcs buffer{};
-    if (!type.tp_name) {
-      Py_SET_REFCNT(&type, 1);
-      type.tp_name = "hotloop._core.SharedBytes", type.tp_basicsize = sizeof(SharedBytes), type.tp_as_buffer = &buffer;
-      type.tp_dealloc = [](PyObject* self) {
-        reinterpret_cast<SharedBytes*>(self)->owner.reset();
-        PyObject_Free(self);
-      };
-      buffer.bf_getbuffer = [](PyObject* self, Py_buffer* view, int flags) {
-        const SharedBytes& bytes = *reinterpret_cast<SharedBytes*>(self);
-        return PyBuffer_FillInfo(view, self, const_cast<void*>(bytes.data), bytes.size, /*readonly=*/1, flags);
-      };
-    }
-    return PyType_Ready(&type) ? nullptr : &type;
+    static PyType_Slot slots[] = {{Py_tp_dealloc, reinterpret_cast<void*>(destroy)},
+                                  {Py_bf_getbuffer, reinterpret_cast<void*>(expose)},
+                                  {}};
+    static PyTypeObject* type = nullptr;
+    return type ? type : type = inner_type("hotloop._core.SharedBytes", sizeof(SharedBytes), slots);
+  }
+
+  static void destroy(PyObject* self) {
+    reinterpret_cast<SharedBytes*>(self)->owner.reset();
+    free_instance(self);
+  }
+
+  static int expose(PyObject* self, Py_buffer* view, int flags) {
+    const SharedBytes& bytes = *reinterpret_cast<SharedBytes*>(self);
+    return PyBuffer_FillInfo(view, self, const_cast<void*>(bytes.data), bytes.size, /*readonly=*/1, flags);
   }
 };
 
