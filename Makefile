@@ -8,7 +8,7 @@ KERNEL_FILES := $(wildcard $(KERNEL_TESTS:%=tests/*/test_%.py))
 # The frameworks are compiled on first import, and the tests start many processes that import them.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint sanitize install-check gpu-check clean
+.PHONY: demo quick test lint sanitize install-check gpu-check clean
 
 demo: .venv-demo/installed
 	@.venv-demo/bin/python examples/digits.py
@@ -20,6 +20,10 @@ demo: .venv-demo/installed
 	@echo '  hotloop profile -- python train.py   finds what slows it   docs/profile.md'
 	@echo '  hotloop.tune(model, x, y, loss_fn)   speeds up its step    docs/tune.md'
 	@echo '  hotloop.Accuracy().update(x, y)      scores it as above    docs/metrics.md'
+
+# A sample of every test file: see tests/support/quick.py.
+quick: .venv/installed
+	OMP_WAIT_POLICY=PASSIVE .venv/bin/pytest --quick --numprocesses 2 --dist worksteal
 
 # Idle OpenMP workers must sleep, or they take the cores from the other test processes.
 test: .venv/installed

@@ -1,6 +1,7 @@
 import os
 
 import pytest
+import quick
 from routes import GPU, HOST_ROUTES, hurry_the_interpreter
 
 import hotloop as hl
@@ -8,6 +9,17 @@ from hotloop.feed import Feed
 
 if not GPU:
     os.environ.setdefault("TRITON_INTERPRET", "1")  # Triton reads it when it is imported
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="Run a sample of every file, in about a minute.")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("quick"):
+        chosen = quick.sample(items)
+        config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
+        items[:] = [item for item in items if item in chosen]
 
 
 @pytest.fixture(params=HOST_ROUTES)
