@@ -1,8 +1,30 @@
 cmake_minimum_required(VERSION 3.18...4.1)
-project(hotloop LANGUAGES CXX)
+project(hotloop LANGUAGES NONE)
 
+# Without the tools for the C++ core, the package installs without it, and its metrics run on NumPy. That is decided
+# before anything of ours is compiled, so an error in the sources always fails the build.
+macro(leave_out_the_core reason)
+  if("$ENV{HOTLOOP_REQUIRE_CORE}")
+    message(FATAL_ERROR "${reason}, and HOTLOOP_REQUIRE_CORE is set.")
+  endif()
+  message(WARNING "${reason}, so hotloop is installed without its C++ core.")
+  return()
+endmacro()
+
+if("$ENV{CXX}" STREQUAL "")  # a compiler that was asked for must work
+  include(CheckLanguage)
+  check_language(CXX)
+  if(NOT CMAKE_CXX_COMPILER)
+    leave_out_the_core("No C++ compiler was found")
+  endif()
+endif()
+enable_language(CXX)
 if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang" OR WIN32)
-  message(FATAL_ERROR "hotloop needs GCC or Clang on Linux or macOS. On Windows, use WSL.")
+  leave_out_the_core("The compiler is not GCC or Clang on Linux or macOS")
+endif()
+find_package(Python 3.10 COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
+if(NOT Python_FOUND)
+  leave_out_the_core("Python's headers were not found")
 endif()
 
 option(HOTLOOP_SANITIZE "Build with ASan and UBSan" OFF)
@@ -12,7 +34,6 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
@@ -20,7 +41,8 @@ find_package(Threads REQUIRED)
 file(GLOB kernel_sources CONFIGURE_DEPENDS csrc/*/table.cpp csrc/optim/rules.cpp)
 file(GLOB sources CONFIGURE_DEPENDS csrc/*/*.cpp)
 list(REMOVE_ITEM sources ${kernel_sources})
-nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
+# nanobind takes the stable ABI only where wheel.py-api asks for it, as cibuildwheel's settings do.
+nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
 target_include_directories(_core PRIVATE csrc)
 target_link_libraries(_core PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 

@@ -52,7 +52,7 @@ clean:
 
 .venv/installed: $(NATIVE)
 	$(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet --no-compile --editable ".[test,lint]"
+	HOTLOOP_REQUIRE_CORE=1 .venv/bin/pip install --quiet --no-compile --editable ".[test,lint]"
 	touch $@
 
 .venv-demo/installed: $(NATIVE)

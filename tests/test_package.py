@@ -46,10 +46,39 @@ def test_the_imports_of_the_metric_engine_point_down_and_in_no_circle():
     assert len(list(graphlib.TopologicalSorter(imports).static_order())) > len(files) > 50
 
 
-def test_without_the_extension_metrics_warn_and_use_numpy():
-    done = run("import sys; sys.modules['hotloop._core'] = None; import hotloop; print(hotloop.MAE()([1], [3]))")
-    assert done.stdout == "2.0\n"
-    assert "Reinstall hotloop" in done.stderr
+def test_without_the_extension_metrics_warn_once_and_use_numpy():
+    start = "import sys, warnings; warnings.simplefilter('always'); sys.modules['hotloop._core'] = None"
+    done = run(f"{start}; import hotloop; print(hotloop.MAE()([1], [3]), hotloop.MSE()([1], [3]))")
+    assert done.stdout == "2.0 4.0\n"
+    assert done.stderr.count("Reinstall hotloop") == 1
+    assert done.stderr.startswith("<string>:1: UserWarning")
+
+
+# What Windows lacks, as far as hotloop names it.
+WITHOUT_POSIX = """
+import os, signal, sys, numpy, rich.console, typer
+for name in "fork register_at_fork sched_getaffinity sysconf killpg wait4 getuid uname".split():
+    vars(os).pop(name, None)
+for name in "SIGHUP SIGKILL SIGPIPE SIGXFSZ pthread_sigmask".split():
+    delattr(signal, name)
+sys.modules.update(dict.fromkeys(["fcntl", "resource", "pwd", "termios", "hotloop._core"]))
+import hotloop as hl
+from hotloop.cli import main
+"""
+
+
+def test_without_posix_metrics_and_the_meter_work():
+    code = "print(hl.AUROC()([0.1, 0.4, 0.35, 0.8], [0, 0, 1, 1]), hl.Meter.__name__, bool(hl.sweep(abs, [1]).cells))"
+    assert run(WITHOUT_POSIX + code).stdout == "0.75 Meter True\n"
+
+
+@pytest.mark.parametrize("line", ["info", "logs --help", "profile --try -- python a.py", "bench metrics --quick"])
+def test_without_posix_a_command_works_or_says_so_in_one_line(line):
+    done = subprocess.run([sys.executable, "-c", WITHOUT_POSIX + "main()", *line.split()], capture_output=True)
+    if line.startswith(("info", "logs")):
+        assert (done.returncode, bool(done.stdout)) == (0, True), done.stderr
+    else:
+        assert (done.returncode, done.stderr.count(b"\n"), b"needs Linux or macOS" in done.stderr) == (2, 1, True)
 
 
 def test_the_version_is_the_installed_one():

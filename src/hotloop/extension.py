@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 try:
-    from hotloop import _core as core
+    import hotloop._core as core  # `from` would blame a missing file on a circular import
 except ImportError as error:
     EXTENSION_ERROR: str | None = str(error)
 else:

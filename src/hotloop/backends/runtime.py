@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 import operator
 import os
-import warnings
 
 from hotloop import extension
+from hotloop.caller import warn
 from hotloop.extension import EXTENSION_ERROR, HAS_EXTENSION
 
 if HAS_EXTENSION:
@@ -36,12 +37,18 @@ def instruction_sets() -> list[str]:
 def backend() -> str:
     """The back end that a metric made now will use for arrays on the host."""
     if not HAS_EXTENSION and os.environ.get("HOTLOOP_BACKEND") != "reference":
-        warnings.warn(
-            f"hotloop's C++ core did not load ({EXTENSION_ERROR}), so metrics run on the slow NumPy back end. "
-            "Reinstall hotloop, or set HOTLOOP_BACKEND=reference to silence this.",
-            stacklevel=2,
-        )
+        _warn_of_missing_core()
     return forced_backend() or _host_backends()[-1]
+
+
+@functools.cache  # once for a process: Python's own record of warnings is cleared whenever a filter changes
+def _warn_of_missing_core() -> None:
+    warn(
+        f"hotloop's C++ core did not load ({EXTENSION_ERROR}), so metrics run on NumPy, which is slower. Reinstall "
+        "hotloop from a wheel or with GCC or Clang (on Windows, in WSL), or set HOTLOOP_BACKEND=reference to silence "
+        "this.",
+        UserWarning,
+    )
 
 
 def forced_backend() -> str | None:

@@ -2,24 +2,39 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from typing import Annotated
 
 import typer
 
 import hotloop
-from hotloop.cli import bench, bisect, compare, info, logs, profile, run
+from hotloop.cli import info, logs
 from hotloop.extras import MissingExtra
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
-# After the program's name, options are the script's, with or without `--`.
-app.command(context_settings={"allow_interspersed_args": False})(profile.profile)
-app.command(context_settings={"allow_interspersed_args": False})(run.run)
-app.command()(info.info)
-app.add_typer(bench.app, name="bench")
+
+
+def _refuse(context: typer.Context) -> None:
+    """Needs Linux or macOS."""
+    print(f"{context.command_path}: this command needs Linux or macOS. On Windows, run it in WSL.", file=sys.stderr)
+    raise typer.Exit(2)
+
+
+if hasattr(os, "fork"):
+    from hotloop.cli import bench, bisect, compare, profile, run  # they need POSIX even to be imported
+
+    # After the program's name, options are the script's, with or without `--`.
+    app.command(context_settings={"allow_interspersed_args": False})(profile.profile)
+    app.command(context_settings={"allow_interspersed_args": False})(run.run)
+    app.command()(compare.compare)
+    app.command()(bisect.bisect)
+    app.add_typer(bench.app, name="bench")
+else:
+    for name in ("profile", "run", "compare", "bisect", "bench"):
+        app.command(name, context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(_refuse)
 app.command()(logs.logs)
-app.command()(compare.compare)
-app.command()(bisect.bisect)
+app.command()(info.info)
 
 # Typer has exported Click's UsageError under no name that all its versions share.
 _UsageError: type[Exception] = typer.BadParameter.__mro__[1]

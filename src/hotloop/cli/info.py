@@ -18,9 +18,10 @@ def info(context: typer.Context, as_json: JsonFlag = False) -> None:
     if as_json:
         print_json(facts)
         return
+    instruction_sets = ", ".join(facts["instruction_sets"]) or "none"
     lines = {
         "back end": f"{facts['backend']} (available: {', '.join(facts['backends'])})",
-        "instruction set": f"{facts['instruction_set'] or 'none'} (available: {', '.join(facts['instruction_sets'])})",
+        "instruction set": f"{facts['instruction_set'] or 'none'} (available: {instruction_sets})",
         "threads": f"{facts['threads']} ({facts['thread_runtime'] or 'none'})",
         "machine": f"{facts['cpu']}, {facts['cpu_count']} CPUs, {facts['system']}, Python {facts['python']}",
         "installed": ", ".join(f"{name} {version}" for name, version in facts["versions"].items()),

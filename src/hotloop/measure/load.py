@@ -67,7 +67,7 @@ def _core_seconds() -> tuple[float, float] | None:
     """The time in use, and all the time, of the cores that this process may run on."""
     try:
         lines, ours = Path("/proc/stat").read_text().splitlines(), {f"cpu{each}" for each in os.sched_getaffinity(0)}
-    except OSError:
+    except (OSError, AttributeError):  # not Linux
         return None
     # user, nice, system, idle, iowait, irq, softirq, steal
     cores = [[int(ticks) for ticks in fields[1:9]] for fields in map(str.split, lines) if fields[0] in ours]

@@ -34,7 +34,8 @@ def _renew_lock() -> None:
     lock = threading.RLock()
 
 
-os.register_at_fork(after_in_child=_renew_lock)  # its holder may not exist in the child
+if hasattr(os, "register_at_fork"):  # Windows has no fork
+    os.register_at_fork(after_in_child=_renew_lock)  # its holder may not exist in the child
 
 
 class Totals(Protocol):
