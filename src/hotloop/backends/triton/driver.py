@@ -79,7 +79,8 @@ def loaded(binary: Any, like: Arguments, sizes_like: Arguments, constant: object
 def has_plain_parameters(binary: Any, arguments: Arguments) -> bool:
     """Whether this version of Triton has laid them out as `loaded` expects."""
     scratch = [getattr(binary.metadata, f"{kind}_scratch_size", None) for kind in ("global", "profile")]
-    declaration = binary.asm["ptx"].partition(".entry")[2].partition(")")[0]
+    code = binary.asm.get("ptx", "")  # TRITON_STORE_BINARY_ONLY=1 keeps none, and so nothing shows the layout
+    declaration = code.partition(".entry")[2].partition(")")[0]
     bits = re.findall(r"\.param\s+\D*(\d+)", declaration)
     return scratch == [0, 0] and bits == ["64"] * (len(_flat(arguments[:-1])) + _TRITONS_OWN)
 
