@@ -1,8 +1,9 @@
 """Builds hotloop offline, runs every check and benchmark that needs a GPU, and writes one JSON file.
 
-    make gpu-check [OUT_FILE=gpu-check.json] [REHEARSE=1]
+    python benchmarks/gpu_check/run.py [--out gpu-check.json] [--stage NAME]... [--rehearse]
 
-Exits 1 if a stage fails or runs out of time, and 2 if the machine cannot run it. A missed speed target is no failure.
+Exits 1 if a stage fails, 2 if the machine cannot run it, and 3 if nothing failed but a stage ran out of time.
+A missed speed target is no failure.
 """
 
 import argparse
@@ -21,11 +22,13 @@ import stages
 from stages import HERE, ROOT
 
 FORMAT_VERSION = 1
-PROBE_S = 30
+LIMIT_S = 570  # so that a machine which allows a command 10 minutes gives the file back
+PROBE_S = 60
 GRACE_S = 6  # between Ctrl-C, on which a stage writes what it has, and the kill
 REHEARSAL_SLACK = 4  # a rehearsal has few cores, and no time limit to keep
 REHEARSAL = "A rehearsal on the CPU at tiny sizes. It says nothing about a GPU."
-FAULTS = "failed", "timed out", "interrupted"
+CUT_SHORT = "timed out", "interrupted"
+EXIT_STATUS = {"failed": 1, "unfinished": 3, "missed targets": 0, "passed": 0}  # the worst first
 
 
 def environment(work, rehearse):
@@ -74,11 +77,13 @@ def run_stage(stage, environ, work, seconds):
     except Exception as error:  # a stage that died can leave anything
         outcome, lines, figures = "failed", [f"It left no result ({type(error).__name__}: {error})."], None
     if isinstance(status, str):
-        outcome = status
+        has_fault = status == "timed out" and figures is not None and stage.has_fault(figures)
+        outcome = "failed" if has_fault else status
+        lines = [*lines, f"It was stopped. To give it all the time, run again with --stage {stage.name}."]
     elif status:
         outcome, lines = "failed", [*lines, f"It exited with status {status}."]
     record = {"outcome": outcome, "seconds": round(time.monotonic() - start, 1), "summary": lines, "figures": figures}
-    if outcome in FAULTS:
+    if outcome in ("failed", *CUT_SHORT):
         record["log"] = _end_of(log) + ([] if out.read_bytes().startswith(b"{") else _end_of(out))
     return record
 
@@ -87,24 +92,30 @@ def _end_of(path):
     return [line[:400] for line in path.read_text(errors="replace").splitlines()[-60:]]
 
 
-def run_all(plan, document, path, environ, work, start, slack=1):
-    """A stage may use its own share of the time, and whatever the earlier ones left."""
+def allowance(stages_left, seconds_left):
+    """For the first of them. Time that is saved goes to all the rest, and no stage can take another's."""
+    stage, *rest = stages_left
+    share = stage.share_s / sum(each.share_s for each in stages_left)
+    if stage.needed_by_all and rest:  # stopping it would lose them all
+        share = max(share, 0.75)
+    return share * max(seconds_left, 0)
+
+
+def run_all(plan, document, path, environ, work, start, limit_s):
     records = {stage.name: {"name": stage.name, "outcome": "not run"} for stage in plan}
     document |= {"outcome": "unfinished", "seconds": 0, "stages": list(records.values())}
-    deadline = start + PROBE_S
     write(document, path)
-    for stage in plan:
-        deadline += stage.share_s * slack
+    for place, stage in enumerate(plan):
         record = records[stage.name]
-        record |= run_stage(stage, environ, work, max(deadline - time.monotonic(), 0))
+        record |= run_stage(stage, environ, work, allowance(plan[place:], start + limit_s - time.monotonic()))
         document["seconds"] = round(time.monotonic() - start, 1)
         write(document, path)
         show(record)
         if record["outcome"] == "interrupted" or (stage.needed_by_all and record["outcome"] != "passed"):
             break
-    outcomes = {records[stage.name]["outcome"] for stage in plan if stage.decides}
-    failed = outcomes & {*FAULTS, "not run"}
-    document["outcome"] = "failed" if failed else "missed targets" if "missed targets" in outcomes else "passed"
+    outcomes = [records[stage.name]["outcome"] for stage in plan if stage.decides]
+    outcomes = ["unfinished" if each in (*CUT_SHORT, "not run") else each for each in outcomes]
+    document["outcome"] = next((each for each in EXIT_STATUS if each in outcomes), "passed")
     write(document, path)
 
 
@@ -129,7 +140,7 @@ def stop(reason):
 
 def probe(environ, work, rehearse):
     out, log = work / "probe.out", work / "probe.log"
-    status = execute([sys.executable, HERE / "probe.py", *["--rehearse"] * rehearse], environ, out, log, PROBE_S + 30)
+    status = execute([sys.executable, HERE / "probe.py", *["--rehearse"] * rehearse], environ, out, log, PROBE_S)
     if status:
         stop(_end_of(log)[-1] if status == 1 else f"the search for a GPU did not finish ({status}).")
     return json.loads(out.read_text().splitlines()[-1])
@@ -140,10 +151,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--out", type=Path, default=Path("gpu-check.json"), help="where the JSON file goes")
     parser.add_argument("--rehearse", action="store_true", help=REHEARSAL)
+    names = [stage.name for stage in stages.plan(Path(), False) if not stage.needed_by_all]
+    parser.add_argument(
+        "--stage", action="append", choices=names, help="only the build and this stage; may be repeated"
+    )
+    parser.add_argument("--seconds", type=float, help=f"the time for everything (default: {LIMIT_S})")
     options = parser.parse_args()
     path, rehearse = options.out.resolve(), options.rehearse
     if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
-        stop(f"cannot write {path}. Set OUT_FILE to a file in a folder that exists.")
+        stop(f"cannot write {path}. Give --out a file in a folder that exists.")
     # A handler also undoes a shell's ignoring of Ctrl-C, which the stages would inherit.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
@@ -158,10 +174,14 @@ def main():
             **probe(environ, work, rehearse),
         }
         print(REHEARSAL if rehearse else document["gpu"]["name"], flush=True)
-        run_all(stages.plan(work, rehearse), document, path, environ, work, start, REHEARSAL_SLACK if rehearse else 1)
+        plan = [
+            each for each in stages.plan(work, rehearse) if each.needed_by_all or each.name in (options.stage or names)
+        ]
+        limit_s = options.seconds or LIMIT_S * (REHEARSAL_SLACK if rehearse else 1)
+        run_all(plan, document, path, environ, work, start, limit_s)
     verdict = document["outcome"].replace("missed targets", "the checks passed, but speed targets were MISSED")
     print(f"gpu-check{' rehearsal' * rehearse}: {verdict} ({document['seconds']:.0f} s). See {path}")
-    return int(document["outcome"] == "failed")
+    return EXIT_STATUS[document["outcome"]]
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import collections
 import json
 import os
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -33,6 +34,7 @@ class Stage:
     environ: dict = field(default_factory=dict)
     needed_by_all: bool = False
     decides: bool = True  # whether its failure is the check's
+    has_fault: Callable = lambda figures: False  # for a stage that ran out of time: whether it had found one by then
 
 
 def cores():
@@ -45,16 +47,26 @@ def workers():
 
 
 def plan(work, rehearse):
-    """The property tests come last, since they can use all the time that is left."""
+    """The property tests come last, since they compile some 500 kernels and can use all the time that is left."""
     flag = ["--rehearse"] * rehearse
     side_by_side = {"OMP_NUM_THREADS": "2", "OMP_WAIT_POLICY": "PASSIVE"}
+
+    def failed(figures):  # xdist may call a worker crashed that the deadline has stopped
+        return any("crashed while running" not in text for text in figures["failures"].values())
+
+    def erred(figures):
+        return any(each["error"] for each in figures)
+
+    def trials(name, share_s, script, read):
+        return Stage(name, share_s, [HERE / script, *flag], read, has_fault=erred)
 
     def tests(name, share_s, selection, **how):
         report = work / f"{name}.xml"
         arguments = ["-m", "pytest", *selection, f"--junitxml={report}", f"--basetemp={work / name}", "--tb=short"]
         arguments += ["-p", "no:cacheprovider", f"--numprocesses={workers()}", "--dist=worksteal"]
-        return Stage(name, share_s, arguments, lambda _: read_tests(report, **how), side_by_side)
+        return Stage(name, share_s, arguments, lambda _: read_tests(report, **how), side_by_side, has_fault=failed)
 
+    profile = ["-m", "hotloop", "profile", "--json", "--seconds", 3, "--", sys.executable, HERE / "profiled.py", *flag]
     bench = ["-c", _WITH_A_STAND_IN, "bench"] if rehearse else ["-m", "hotloop", "bench"]
     metrics = [*bench, "metrics", "--quick", "--json", "--outputs", BENCH_OUTPUTS]
     metrics += _each("--metric", BENCH_METRICS) + _each("--rival", BENCH_RIVALS)
@@ -67,13 +79,15 @@ def plan(work, rehearse):
         *(["-k", "test_class_scores"] if rehearse else ["tests/backends/test_triton.py"]),
     ]
     return [
-        Stage("build", 70, [HERE / "build.py", work / "site"], read_build, jobs, needed_by_all=True),
-        Stage("precompile", 45, [HERE / "precompile.py", *flag], environ=side_by_side, decides=False),
-        tests("gpu-tests", 65, ["-m", "gpu", "tests/backends/test_gpu.py"], must_pass=MUST_PASS, rehearse=rehearse),
-        Stage("targets", 45, [HERE / "targets.py", *flag], partial(read_targets, rehearse=rehearse)),
-        Stage("bench-metrics", 60, metrics, partial(read_metrics, rehearse=rehearse)),
+        Stage("build", 60, [HERE / "build.py", work / "site"], read_build, jobs, needed_by_all=True),
+        Stage("precompile", 35, [HERE / "precompile.py", *flag], environ=side_by_side, decides=False),
+        tests("gpu-tests", 60, ["-m", "gpu", "tests/backends/test_gpu.py"], must_pass=MUST_PASS, rehearse=rehearse),
+        trials("targets", 45, "targets.py", partial(read_targets, rehearse=rehearse)),
+        trials("tune", 35, "tuned.py", read_tuning),
+        Stage("profile", 25, profile, partial(read_profile, rehearse=rehearse)),
+        Stage("bench-metrics", 55, metrics, partial(read_metrics, rehearse=rehearse)),
         Stage("bench-mlp", 45, mlp, partial(read_mlp, rehearse=rehearse)),
-        tests("triton-tests", 105, ["-m", "triton", *files]),
+        tests("triton-tests", 180, ["-m", "triton", *files]),
     ]
 
 
@@ -114,8 +128,42 @@ def read_tests(report, must_pass=(), rehearse=False):
     return outcome, lines, {**counts, "reasons_for_skips": dict(skips), "failures": failures}
 
 
+def _trials_in(out):
+    return [json.loads(line) for line in out.read_text().splitlines() if line.startswith("{") and line.endswith("}")]
+
+
+def read_tuning(out):
+    figures, lines = _trials_in(out), []
+    for each in figures:
+        kept = [name for name, verdict in each.get("rewrites", {}).items() if verdict == "kept"]
+        found = (
+            f"kept {', '.join(kept) or 'nothing'}, and the losses agree" if each.get("timed") else "nothing was timed"
+        )
+        lines.append(f"{each['trial']}: {each['error'] or found}")
+    is_sound = figures and all(not each["error"] and each["timed"] for each in figures)
+    return "passed" if is_sound else "failed", lines, figures
+
+
+def read_profile(out, rehearse=False):
+    """The host of profiled.py spends its time in `.item()`, so only the GPU's events can tell whose work that is."""
+    document = json.loads(out.read_text())
+    shares = document["shares"]
+    forward, backward = shares.get("forward", 0), shares.get("backward", 0)
+    checks = {
+        "It saw no steps.": document["steps"] > 0,
+        "Forward and backward have too little.": forward + backward > 0.7,
+    }
+    if not rehearse:
+        checks["Backward has twice the products of forward, but less time."] = backward > forward
+        checks["It did not time with CUDA events."] = any("CUDA events" in note for note in document["notes"])
+        checks["It missed the wait at .item()."] = any(each["per_step"] > 0.5 for each in document["device_waits"])
+    faults = [fault for fault, holds in checks.items() if not holds]
+    lines = [f"{document['steps']} steps: " + ", ".join(f"{name} {each:.0%}" for name, each in shares.items() if each)]
+    return "failed" if faults else "passed", faults + lines * (not rehearse), None if rehearse else document
+
+
 def read_targets(out, rehearse=False):
-    figures = [json.loads(line) for line in out.read_text().splitlines() if line.startswith("{")]
+    figures = _trials_in(out)
     faults = [f"{_name(each)}: {each['error']}" for each in figures if each["error"]]
     lines, judged = [], collections.defaultdict(list)
     for each in figures:

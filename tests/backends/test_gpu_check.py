@@ -1,4 +1,4 @@
-"""The runner behind `make gpu-check`. `make gpu-check REHEARSE=1` tries its real stages, which CI has no time for."""
+"""The runner of gpu-check. `run.py --rehearse` tries its real stages, which CI has no time for."""
 
 import importlib
 import json
@@ -11,6 +11,9 @@ import pytest
 from places import ROOT
 
 FOLDER = ROOT / "benchmarks" / "gpu_check"
+CARD = """from types import SimpleNamespace as Has
+card = Has(name="Old", major={major}, minor=5)
+version, cuda = Has(hip={hip}), Has(is_available=lambda: True, get_device_properties=lambda index: card)"""
 
 
 @pytest.fixture
@@ -22,12 +25,12 @@ def load(monkeypatch):
 
 
 @pytest.fixture
-def run_all(load, monkeypatch, tmp_path):
+def run_all(load, tmp_path):
     run = load("run")
-    monkeypatch.setattr(run, "PROBE_S", 0)
 
     def run_all(*plan):
-        run.run_all(plan, {}, tmp_path / "out.json", dict(os.environ), tmp_path, time.monotonic())
+        limit_s = sum(stage.share_s for stage in plan)
+        run.run_all(plan, {}, tmp_path / "out.json", dict(os.environ), tmp_path, time.monotonic(), limit_s)
         document = json.loads((tmp_path / "out.json").read_text())
         return document["outcome"], {stage["name"]: stage for stage in document["stages"]}
 
@@ -57,6 +60,15 @@ def test_a_stage_that_fails_or_hangs_loses_no_other(run_all, stage, tmp_path):
     assert (meanwhile["outcome"], meanwhile["stages"][1]) == ("unfinished", stages["broken"])
 
 
+def test_a_slow_stage_fails_nothing_unless_it_had_found_a_fault(run_all, stage):
+    slow = {"code": "import time; time.sleep(99)", "share_s": 0.2, "read": lambda out: ("failed", [], "so far")}
+    outcome, stages = run_all(stage("slow", **slow), stage("next"))
+    assert (outcome, [each["outcome"] for each in stages.values()]) == ("unfinished", ["timed out", "passed"])
+    assert stages["slow"]["figures"] == "so far"
+    assert "--stage slow" in stages["slow"]["summary"][-1]
+    assert run_all(stage("slow", **slow, has_fault=bool), stage("next"))[0] == "failed"
+
+
 def test_nothing_runs_after_a_failed_build(run_all, stage):
     outcome, stages = run_all(stage("build", "1 / 0", needed_by_all=True), stage("next"))
     assert (outcome, stages["next"]["outcome"]) == ("failed", "not run")
@@ -69,8 +81,37 @@ def test_a_missed_target_is_told_apart_from_a_failure(run_all, stage):
     assert run_all(stage("tests"))[0] == "passed"
 
 
-def test_the_shares_add_up_to_under_8_minutes(load, tmp_path):
-    assert load("run").PROBE_S + sum(stage.share_s for stage in load("stages").plan(tmp_path, False)) <= 470
+def test_each_stage_has_its_share_even_if_all_before_it_hang_and_the_whole_takes_under_10_minutes(load, tmp_path):
+    run, (build, *plan) = load("run"), load("stages").plan(tmp_path, False)
+    assert run.allowance([build, *plan], run.LIMIT_S) > 4 * build.share_s
+    left = run.LIMIT_S - 30 - build.share_s  # after the search for a GPU, and a build of the usual length
+    for place, stage in enumerate(plan):
+        seconds = run.allowance(plan[place:], left)
+        assert seconds >= stage.share_s - 1e-9
+        left -= seconds
+    assert left == pytest.approx(0)
+    assert run.LIMIT_S < 600
+
+
+@pytest.mark.slow
+def test_the_stages_import_only_what_the_probe_asks_for(load, tmp_path):
+    """A machine with a GPU may have no network, and lack the rest of the test extra."""
+    for name in "torch", "triton", "torchmetrics":
+        pytest.importorskip(name)
+    extras = "cv2 dask distributed fairlearn hotcoco jax jiwer keras mlxtend pycocotools pytrec_eval rapidfuzz"
+    extras += " rouge_score sacrebleu seqeval skimage torcheval"
+    plan = load("stages").plan(tmp_path, False)
+    files = [each for stage in plan for each in stage.arguments if str(each).startswith("tests/")]
+    code = f"""if True:
+        import sys
+        sys.modules.update(dict.fromkeys({extras.split()}))
+        sys.path.insert(0, {str(FOLDER)!r})
+        import precompile, tuned, hotloop.cli, pytest
+        sys.exit(pytest.main(["--collect-only", "-p", "no:cacheprovider", *{files}]))
+    """
+    done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr
+    assert all(file in done.stdout for file in files)
 
 
 @pytest.mark.parametrize(
@@ -96,9 +137,11 @@ def test_a_skipped_or_absent_check_is_no_pass(load, tmp_path, graph, other, outc
     [
         ("raise ImportError('absent')", "needs torch with CUDA"),
         ("__version__ = '2'\nclass cuda: is_available = bool", "finds no CUDA GPU"),
+        (CARD.format(major=7, hip=None), "Old has compute capability 7.5, and the kernels need"),
+        (CARD.format(major=9, hip="'6.2'"), "Old runs on ROCm"),
     ],
 )
-def test_without_a_gpu_it_stops_with_one_line(tmp_path, torch, words):
+def test_without_a_supported_gpu_it_stops_with_one_line(tmp_path, torch, words):
     (tmp_path / "torch.py").write_text(torch)
     environ = os.environ | {"PYTHONPATH": str(tmp_path)}
     done = subprocess.run(
@@ -114,6 +157,34 @@ def test_a_missing_or_old_build_tool_is_named(load):
     versions = dict.fromkeys(probe.NEEDED, "10.0.0+cu130") | {"nanobind": "2.4.0"}
     del versions["pytest-xdist"]
     assert list(probe.lacking(versions))[:2] == ["nanobind 2.5 or later (it has 2.4.0)", "pytest-xdist"]
+
+
+@pytest.mark.parametrize(
+    ("change", "outcome"),
+    [
+        ({}, "passed"),
+        ({"shares": {"forward": 0.01, "backward": 0.02, "metrics": 0.97}}, "failed"),  # the host's view
+        ({"device_waits": []}, "failed"),
+        ({"notes": []}, "failed"),
+    ],
+)
+def test_a_profile_must_charge_the_gpus_work_to_its_phases(load, tmp_path, change, outcome):
+    sound = {"steps": 9, "shares": {"forward": 0.35, "backward": 0.65}, "device_waits": [{"per_step": 1.0}]}
+    (tmp_path / "out").write_text(json.dumps(sound | {"notes": ["The shares are timed with CUDA events."]} | change))
+    assert load("stages").read_profile(tmp_path / "out")[0] == outcome
+
+
+@pytest.mark.parametrize(
+    ("trial", "outcome"),
+    [
+        ({"error": None, "timed": True, "rewrites": {"zero rows": "kept"}}, "passed"),
+        ({"error": None, "timed": False, "rewrites": {}}, "failed"),
+        ({"error": "the losses differ"}, "failed"),
+    ],
+)
+def test_tuning_must_time_a_step_and_keep_the_losses(load, tmp_path, trial, outcome):
+    (tmp_path / "out").write_text(json.dumps({"trial": "exact", **trial}))
+    assert load("stages").read_tuning(tmp_path / "out")[0] == outcome
 
 
 @pytest.fixture
