@@ -415,6 +415,31 @@ def test_keys_that_only_the_data_tells_are_logged_at_the_epochs_end():
     assert trainer().validate(AsAdvised(), loader(), verbose=False) == [pytest.approx(expected, 1e-12)]
 
 
+def test_a_report_logs_every_class_that_it_was_told_of_and_warns_of_others():
+    names = ["cat", "dog", "eel", "absent"]
+    guesses, labels = ([names[each] for each in column] for column in (SCORES.argmax(1), LABELS))
+
+    class Reporting(Model):
+        def __init__(self, preds, target, **options):
+            super().__init__()
+            self.batch, self.val = (
+                (preds, target),
+                LightningMetric(hl.MetricSet({"r": hl.ClassificationReport(**options)})),
+            )
+
+        def validation_step(self, batch):
+            self.val.update(*self.batch)
+            self.log_dict(self.val)
+
+    (logged,) = trainer().validate(Reporting(guesses, labels, classes=names), loader(1), verbose=False)
+    report = sk.classification_report(labels, guesses, output_dict=True)
+    expected = {"r/accuracy": report.pop("accuracy")} | {f"r/absent/{column}": np.nan for column in report["cat"]}
+    expected |= {f"r/{name}/{column}": each for name, row in report.items() for column, each in row.items()}
+    assert logged == pytest.approx(expected, 1e-12, nan_ok=True)
+    with pytest.warns(UserWarning, match="leaves out 12 values.*classes="):
+        trainer().validate(Reporting(SCORES, LABELS), loader(1), verbose=False)
+
+
 def test_keywords_and_lists_of_strings_reach_the_metric():
     jiwer, ids = pytest.importorskip("jiwer"), np.arange(23) % 2
     heard, said = texts_of(SCORES, LABELS)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from hotloop.metrics.base import Stream
+from hotloop.metrics.report import ClassificationReport
 
 MOST_KEYS = 1024
 
@@ -29,6 +30,9 @@ def keys_known_ahead(metric: Stream[Any]) -> list[str] | None:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
+            if isinstance(empty, ClassificationReport) and empty.num_classes and empty.task != "multilabel":
+                classes = list(empty.classes or range(empty.num_classes))
+                empty.update(classes, classes)  # it lists only those that have occurred
             value = empty.compute()
         if isinstance(value, np.ndarray) and value.size > MOST_KEYS:
             return []

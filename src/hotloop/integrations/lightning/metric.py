@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import ItemsView, Mapping
 from types import FrameType
 from typing import Any
@@ -116,11 +117,9 @@ class LightningMetric(Bare):
         log_guard.warn_if_bypassed(self._is_guarded)
         if key not in (self._unread or ()):
             flat = self._whole().compute_flat()
-            if key not in flat:
-                raise ValueError(f"{self.metric!r} has no {key!r} for these batches. {_AT_THE_END}")
             if more := [each for each in flat if each not in self._entries]:
                 warn(f"log_dict leaves out {len(more)} values, such as {more[0]!r}. {_AT_THE_END}", UserWarning)
-            self._unread = flat
+            self._unread = dict.fromkeys(self._entries, math.nan) | flat  # a report leaves out absent classes
         return self._as_tensors(self._unread.pop(key))
 
     @eager
@@ -155,7 +154,9 @@ class LightningMetric(Bare):
         if isinstance(value, Mapping):
             return {name: self._as_tensors(each) for name, each in value.items()}
         if isinstance(value, tuple) and hasattr(value, "_make"):
-            return value._make(map(self._as_tensors, value))
+            twin = value._make(map(self._as_tensors, value))
+            getattr(twin, "__dict__", {}).update(getattr(value, "__dict__", {}))  # such as a verdict
+            return twin
         if isinstance(value, str | None):
             return value
         tensor = torch.from_numpy(np.array(value))
