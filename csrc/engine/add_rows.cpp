@@ -43,8 +43,27 @@ class RowTile {
       case Statistic::calibration:
       case Statistic::score_bins:
       case Statistic::scores: return add_scores(pass, chunk, {tile, label, weight, scan}, into);
+      case Statistic::row_hits:
+      case Statistic::row_classes:
+      case Statistic::row_logit_losses: return list_terms(into), true;
       default: return false;
     }
+  }
+
+  void list_terms(Totals& into) {
+    int32_t* const terms = into.kept.labels.extend(into.statistic == Statistic::row_classes ? 2 * n : n);
+    const int32_t k = into.k, count = n;
+    if (into.statistic == Statistic::row_hits) {
+      for (int r = 0; r < count; ++r) terms[r] = label[r] == kIgnored ? kIgnored : scan.rank[r] < k;
+    } else if (into.statistic == Statistic::row_classes) {
+      name_predictions();
+      for (int r = 0; r < count; ++r) terms[2 * r] = label[r], terms[2 * r + 1] = scan.best[r];
+    } else {
+      if (pass.kind == BatchKind::binary_scores) kernels.load_doubles(tile.column(kPreds), n, loss);
+      find_logit_losses();
+      std::copy_n(label, n, terms), std::copy_n(loss, n, into.kept.values.extend(n));
+    }
+    into.kept.end_rows(n, nullptr);
   }
 
   bool load_targets() {
@@ -156,10 +175,15 @@ class RowTile {
       sum += kernels.sum_logit_losses(label, scan, n);
       return;
     }
+    find_logit_losses();
+    sum += kernels.sum_losses(label, loss, weight, n);
+  }
+
+  // For binary scores, `loss` holds the scores.
+  void find_logit_losses() {
     if (pass.kind == BatchKind::binary_scores) kernels.binary_logit_losses(label, n, loss);
     else kernels.logit_losses(scan, n, loss);
     if (pass.kind == BatchKind::soft_targets) soft_losses(true);
-    sum += kernels.sum_losses(label, loss, weight, n);
   }
 
   bool add_probability_loss(Sum& sum) {

@@ -15,7 +15,8 @@ enum class Store { sum, largest, moments, classes, cells, calibration, outputs, 
   X(logit_loss, sum) X(probability_loss, sum) X(brier, sum) X(calibration, calibration) X(scores, kept)          \
   X(absolute_error, sum) X(squared_error, sum) X(relative_error, sum) X(largest_error, largest) X(cosine, sum)   \
   X(moments, moments) X(error_moments, moments) X(pairs, kept)                                                   \
-  X(value, sum) X(largest_value, largest) X(largest_negation, largest)
+  X(value, sum) X(largest_value, largest) X(largest_negation, largest)                                           \
+  X(row_hits, kept) X(row_classes, kept) X(row_logit_losses, kept)
 
 #define X(name, store) name,
 enum class Statistic { HOTLOOP_STATISTICS(X) };
@@ -35,12 +36,15 @@ constexpr unsigned bits(Statistics... statistics) {
   return (bit(statistics) | ...);
 }
 
-constexpr unsigned kOfRanks = bits(Statistic::hits, Statistic::reciprocal_rank);
-constexpr unsigned kOfPredictions = bits(Statistic::class_counts, Statistic::confusion, Statistic::calibration);
+constexpr unsigned kOfRanks = bits(Statistic::hits, Statistic::reciprocal_rank, Statistic::row_hits);
+constexpr unsigned kOfPredictions =
+    bits(Statistic::class_counts, Statistic::confusion, Statistic::calibration, Statistic::row_classes);
 constexpr unsigned kLogsAndBins = bits(Statistic::logit_loss, Statistic::probability_loss, Statistic::calibration);
 constexpr unsigned kOfWholeRows = bits(Statistic::brier, Statistic::score_bins, Statistic::scores, Statistic::pairs);
 constexpr unsigned kOfMoments = bits(Statistic::moments, Statistic::error_moments);
-constexpr unsigned kKept = bits(Statistic::scores, Statistic::pairs);
+// What each row adds to a statistic, in the batch's order and with the ignored rows.
+constexpr unsigned kRowTerms = bits(Statistic::row_hits, Statistic::row_classes, Statistic::row_logit_losses);
+constexpr unsigned kKept = bits(Statistic::scores, Statistic::pairs) | kRowTerms;
 
 struct Ask {
   Statistic statistic;

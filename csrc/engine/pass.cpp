@@ -40,7 +40,10 @@ int64_t most_cells(const Pass& pass, const Rows& rows) {
   return most;
 }
 
-KeptRow kept_row(const Pass& pass, const Rows& rows) {
+KeptRow kept_row(const Pass& pass, const Rows& rows, Statistic statistic) {
+  if (bit(statistic) & kRowTerms) {
+    return {statistic == Statistic::row_logit_losses, statistic == Statistic::row_classes ? 2u : 1u, 0};
+  }
   const size_t columns = std::max<int64_t>(rows.columns, 1), weights = rows.weighted();
   if (pass.kind == BatchKind::vectors) return {2 * columns, 0, weights};
   return {columns, pass.kind == BatchKind::multilabel ? columns : 1, weights};
@@ -123,7 +126,7 @@ size_t Pass::ask(const Ask& wanted) {
   // Top-1 follows from the rank or from the argmax, which is the cheaper one unless the rank is found anyway.
   wants.rank = std::any_of(empty.begin(), empty.end(), [](const Totals& totals) { return totals.k > 1; });
   wants.best = asked & kOfPredictions || (asked & kOfRanks && !wants.rank);
-  wants.logsumexp |= wanted.statistic == Statistic::logit_loss ||
+  wants.logsumexp |= wanted.statistic == Statistic::logit_loss || wanted.statistic == Statistic::row_logit_losses ||
                      (wanted.statistic == Statistic::calibration && wanted.from_logits);
   return place;
 }
@@ -135,7 +138,8 @@ bool is_small(const Pass& pass, const Rows& rows) {
 bool run(const Pass& pass, const Rows& rows, Totals* totals) {
   const size_t slots = pass.empty.size();
   for (size_t slot = 0; pass.asked & kKept && slot < slots; ++slot) {
-    if (totals[slot].store == Store::kept) totals[slot].kept.reserve(kept_row(pass, rows), rows.count);
+    if (totals[slot].store != Store::kept) continue;
+    totals[slot].kept.reserve(kept_row(pass, rows, totals[slot].statistic), rows.count);
   }
   if (is_small(pass, rows)) return add_chunk(pass, rows, {0, rows.count, 0, rows.columns}, totals);
   const int threads = threads_for(work_per_row(pass, rows) * double(rows.count) * kWorkUnit);
@@ -156,8 +160,8 @@ bool run(const Pass& pass, const Rows& rows, Totals* totals) {
       const Chunk chunk = cutting.chunk(rows, done + i);
       for (size_t slot = 0; pass.asked & kKept && slot < slots; ++slot) {
         if (totals[slot].store != Store::kept) continue;
-        const int64_t size = chunk.end - chunk.begin;
-        parts[i * slots + slot].kept = totals[slot].kept.lend(kept_row(pass, rows), chunk.begin, size);
+        const KeptRow row = kept_row(pass, rows, totals[slot].statistic);
+        parts[i * slots + slot].kept = totals[slot].kept.lend(row, chunk.begin, chunk.end - chunk.begin);
       }
       if (valid && !add_chunk(pass, rows, chunk, &parts[i * slots])) valid = false;
     });

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from hotloop import detection, image, moved, retrieval, text
 from hotloop.backends.runtime import get_num_threads, set_num_threads
+from hotloop.certainty import Bootstrap, BySlice, Estimate, Paired
 from hotloop.metrics.accuracy import MRR, Accuracy, TopKAccuracy
 from hotloop.metrics.agreement import MCC, BalancedAccuracy, CohenKappa, ConfusionMatrix
 from hotloop.metrics.base import Metric
@@ -64,7 +65,9 @@ __all__ = [
     "BestThreshold",
     "BinaryCrossEntropy",
     "BitsPerByte",
+    "Bootstrap",
     "Brier",
+    "BySlice",
     "ClassificationReport",
     "CohenKappa",
     "ConfusionMatrix",
@@ -72,6 +75,7 @@ __all__ = [
     "CrossEntropy",
     "CustomMetric",
     "Dice",
+    "Estimate",
     "ExplainedVariance",
     "FBeta",
     "Jaccard",
@@ -82,6 +86,7 @@ __all__ = [
     "MetricSet",
     "Min",
     "NegativeLogLikelihood",
+    "Paired",
     "Pearson",
     "Perplexity",
     "Precision",

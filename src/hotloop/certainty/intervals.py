@@ -1,0 +1,194 @@
+"""From the buckets of one metric to an Estimate, or for two models to a Difference."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from hotloop.batches.dtypes import Array
+from hotloop.certainty import spread, unseen
+from hotloop.certainty.entries import Entries
+from hotloop.certainty.results import Difference, Estimate
+from hotloop.certainty.spread import Buckets, Spread
+from hotloop.certainty.unseen import Design
+from hotloop.metrics.base import Metric
+from hotloop.states.state import State, merge_all
+from hotloop.states.totals import Largest
+
+FEWEST_UNITS = 5
+_RARE, _RARE_IN_A_PAIR = 30, 10  # units of a class
+_NO_VALUE = "The value is not a finite number."
+_TOO_FEW = f"An interval needs at least {FEWEST_UNITS} independent {{}}, and there are fewer."
+_EXTREME = "A largest or least value has no interval: new data can pass it by any amount."
+_HANGS = "The value hangs on one sample or group, and is undefined without it."
+_CONSTANT = "No sample moves the value, so the data cannot say how far others would."
+
+
+def estimate(metric: Metric[Any], wholes: Sequence[State], models: Sequence[Buckets], design: Design) -> Any:
+    """`wholes` and `models` have one item for each model. The result has the shape of the metric's own."""
+    results = [metric._value([whole]) for whole in wholes]
+    entries = Entries(*results)
+    values = np.array([entries.of(each) for each in results])
+    with np.errstate(all="ignore"):
+        value = _contrast(values)
+        low, high, reasons = _Analysis(metric, entries, wholes, models, design, values).interval()
+
+    def make(leaf: Any, take: Any) -> Estimate:
+        made = Estimate(leaf, take(low), take(high)) if len(wholes) == 1 else Difference(*map(take, (value, low, high)))
+        made.reason = " ".join(dict.fromkeys(filter(None, np.ravel(take(reasons)).tolist()))) or None
+        if isinstance(made, Difference):
+            made.a, made.b, made.verdict = take(values[0]), take(values[1]), take(verdicts)
+        return made
+
+    higher, lower = _words(metric)
+    verdicts = np.select([low > 0, high < 0, low <= high], [higher, lower, "no clear difference"], "cannot tell")
+    return entries.rebuilt(make, results[0])
+
+
+def _contrast(of_each_model: Any) -> Any:
+    return of_each_model[0] if len(of_each_model) == 1 else of_each_model[1] - of_each_model[0]
+
+
+def _holds(metric: Metric[Any], name: str) -> bool:
+    """Whether what a class says of its values still holds: a `transform` further down makes other values."""
+    return next(name in vars(kind) for kind in type(metric).__mro__ if name in vars(kind) or "transform" in vars(kind))
+
+
+def _jumps(metric: Metric[Any]) -> bool:
+    """Whether its value is that of one chosen point of a curve."""
+    return False
+
+
+def _words(metric: Metric[Any]) -> tuple[str, str]:
+    """For a difference above 0, and for one below."""
+    if metric.higher_is_better is None or not _holds(metric, "higher_is_better"):
+        return "b is higher", "b is lower"
+    return ("b is better", "a is better") if metric.higher_is_better else ("a is better", "b is better")
+
+
+class _Analysis:
+    def __init__(
+        self,
+        metric: Metric[Any],
+        entries: Entries,
+        wholes: Sequence[State],
+        models: Sequence[Buckets],
+        design: Design,
+        values: Array,
+    ) -> None:
+        self.metric, self.entries, self.wholes, self.models, self.design = metric, entries, wholes, models, design
+        self.values, self.value, self.is_paired = values, _contrast(values), len(models) == 2
+        least, most = metric._bounds if _holds(metric, "_bounds") else (-math.inf, math.inf)
+        fits = ((least <= values) & (values <= most)).all(axis=0)  # a report has counts too, and a curve thresholds
+        self.least, self.most = np.where(fits, least, -math.inf), np.where(fits, most, math.inf)
+        self.rounding = 1e-13 * np.abs(values).max(axis=0)
+
+    def value_of(self, state: State) -> Array:
+        return self.entries.of(self.metric._value([state]))
+
+    def interval(self) -> tuple[Array, Array, Array]:
+        """Its ends, and the reason wherever they are NaN."""
+        nothing, design = np.full(len(self.value), math.nan), self.design
+        filled = len(self.models[0].states)
+        if filled < (FEWEST_UNITS if design.is_grouped else 3) or design.samples < FEWEST_UNITS:
+            return (
+                nothing,
+                nothing,
+                np.full(len(nothing), _TOO_FEW.format("groups" if design.is_grouped else "samples")),
+            )
+        if isinstance(self.wholes[0], Largest):
+            return nothing, nothing, np.full(len(nothing), _EXTREME)
+        found, models_vary = self._spread()
+        is_constant = found.error <= self.rounding
+        reach = self._reach(np.where(is_constant, 0, found.error * t_quantile(design.confidence, found.freedom)))
+        reach = np.maximum(reach, self._reach_of_rare_classes())
+        if (is_open := (reach.max(axis=0) <= self.rounding) & np.isfinite(self.value)).any():
+            reach = np.where(is_open, self._reach_of_constants(models_vary), reach)
+        reasons = np.select(
+            [~np.isfinite(self.value), np.isnan(found.error), ~np.isfinite(reach).all(axis=0) & is_open],
+            [_NO_VALUE, _HANGS, _CONSTANT],
+            "",
+        )
+        least, most = (self.least - self.most, self.most - self.least) if self.is_paired else (self.least, self.most)
+        low, high = np.maximum(self.value - reach[0], least), np.minimum(self.value + reach[1], most)
+        return np.where(reasons == "", low, math.nan), np.where(reasons == "", high, math.nan), reasons
+
+    def _spread(self) -> tuple[Spread, Array]:
+        """And for each entry, whether any bucket moves a model's own value."""
+        metric, design, everywhere = self.metric, self.design, np.ones(len(self.value), bool)
+        if spread.suits_delong(metric, self.wholes[0]) and np.isfinite(self.value).any():
+            rows_are_samples = not design.is_grouped and vars(self.wholes[0])["rows"] <= design.samples
+            if len({vars(whole)["width"] for whole in self.wholes}) == 1:
+                return spread.delong(metric, self.models, by_bucket=not rows_are_samples), everywhere
+        count = self.models[0].affordable()
+        if _jumps(metric):
+            models = [each.folded(min(count, 128)) for each in self.models]
+
+            def value_of(chosen: Sequence[int]) -> Any:
+                return _contrast([self.value_of(merge_all([each.states[i] for i in chosen])) for each in models])
+
+            return spread.half_sampled(value_of, len(models[0].states)), everywhere
+        models = [each.folded(count) for each in self.models]
+        left_out = np.array([[self.value_of(rest) for rest in spread.without_each(each.states)] for each in models])
+        middle = np.median(left_out, axis=1, keepdims=True)  # unlike the value, it has the rounding of the parts
+        deciding = (np.abs(left_out - middle) > self.rounding).any(axis=0).sum(axis=0)
+        moving = (np.abs(left_out - self.values[:, None]) > self.rounding).any(axis=0).sum(axis=0)
+        samples = None if design.is_grouped else models[0].samples
+        return spread.jackknife(_contrast(left_out), samples, np.maximum(deciding, moving)), deciding > 0
+
+    def _reach(self, half_width: Array) -> Array:
+        """Down and up. The interval is even on a scale that has no ends, such as the log-odds of a share."""
+        if self.is_paired:
+            return np.array([half_width, half_width])
+        above, below = self.value - self.least, self.most - self.value
+        factor = np.exp(np.minimum(half_width * (1 / above + 1 / below), 700))
+
+        def toward(near: Array, far: Array) -> Array:
+            """`near` is the distance to the bound in that direction."""
+            bounded = near * (1 - 1 / factor) / (1 + near / far / factor)
+            return np.where(np.isinf(near), np.where(np.isinf(far), half_width, far * (factor - 1)), bounded)
+
+        return np.where((above > 0) & (below > 0), [toward(above, below), toward(below, above)], half_width)
+
+    def _reach_of_rare_classes(self) -> Array:
+        if not _holds(self.metric, "_bounds") and not hasattr(self.wholes[0], "by_class"):
+            return np.zeros((2, len(self.value)))
+        rare = _RARE_IN_A_PAIR if self.is_paired else _RARE
+        each = [
+            unseen.of_rare_classes(self.metric, buckets, whole, self.value_of, self.design, rare)
+            for buckets, whole in zip(self.models, self.wholes, strict=True)
+        ]
+        return np.nan_to_num(np.maximum(each[1], each[0][::-1]) if self.is_paired else each[0])
+
+    def _reach_of_constants(self, models_vary: Array) -> Array:
+        """Such as an accuracy of 100%, or the difference of two models that agree on every sample."""
+        design, buckets = self.design, self.models[0]
+        if self.is_paired:
+            share = design.unseen_share(design.units(len(buckets.states), 1))
+            reach = np.where(np.isfinite(self.most - self.least), share * (self.most - self.least), 0)
+            is_known = models_vary | (reach > 0) & (not unseen.knows_classes(self.metric, self.wholes[0]))
+            return np.where(is_known, [reach, reach], math.nan)
+        if unseen.knows_classes(self.metric, self.wholes[0]):  # so the class has no rows
+            return np.full((2, len(self.value)), math.nan)
+        share = unseen.of_constant_entries(buckets, self.value, self.value_of, design)
+        return np.asarray(share * np.array([self.value - self.least, self.most - self.value]))
+
+
+def t_quantile(confidence: float, freedom: Array) -> Array:
+    """Student's, for a two-sided interval, by Hill's algorithm 396. The core does not depend on SciPy."""
+    p, z = 1 - confidence, NormalDist().inv_cdf((1 - confidence) / 2)
+    n = np.clip(np.nan_to_num(freedom, nan=1), 1, 1e7)
+    a = 1 / (n - 0.5)
+    b = 48 / a**2
+    c = ((20700 * a / b - 98) * a - 16) * a + 96.36
+    d = ((94.5 / (b + c) - 3) / b + 1) * np.sqrt(a * math.pi / 2) * n
+    y = (d * p) ** (2 / n)
+    c = (((0.05 * d * z - 5) * z - 7) * z - 2) * z + b + c + np.where(n < 5, 0.3 * (n - 4.5) * (z + 0.6), 0)
+    central = (((((0.4 * z**2 + 6.3) * z**2 + 36) * z**2 + 94.5) / c - z**2 - 3) / b + 1) * z
+    tail = (1 / (((n + 6) / (n * y) - 0.089 * d - 0.822) * (n + 2) * 3) + 0.5 / (n + 4)) * y - 1
+    general = np.sqrt(n * np.where(y > 0.05 + a, np.expm1(a * central**2), tail * (n + 1) / (n + 2) + 1 / y))
+    return np.select([n < 2, n < 3], [1 / math.tan(p * math.pi / 2), math.sqrt(2 / (p * (2 - p)) - 2)], general)

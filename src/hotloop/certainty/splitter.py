@@ -1,0 +1,256 @@
+"""Measures a batch twice over: whole, as the plain metric would, and by part."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hotloop.batches.dtypes import Array
+from hotloop.certainty import keys, terms
+from hotloop.certainty.columns import Column, Listed, by_part, size_of
+from hotloop.certainty.entries import Entries
+from hotloop.certainty.samples import in_runs, length_of, picked, readable
+from hotloop.certainty.table import Arrays, Drawing, Measure, Parts, Piece
+from hotloop.feed import Feed
+from hotloop.metrics.base import Stream
+from hotloop.states.accumulator import Accumulator
+from hotloop.states.plan import ArrayInput
+from hotloop.states.state import Parts as Held
+from hotloop.states.state import State, merge_all
+from hotloop.states.statistic import Request, Statistic
+
+MOST_REPLICATED_BYTES, MOST_SLICED_BYTES = 2**28, 2**30
+_MOST_COPIED_BYTES = 2**21  # of a batch that waits
+
+
+class Scheme(NamedTuple):
+    """What the wrappers around a metric ask for, together."""
+
+    name: str
+    models: int
+    is_sliced: bool
+    drawing: Drawing
+
+
+class PartsAccumulator(Accumulator):
+    """Holds one state, so that every batch and merge meets the limits before it is added."""
+
+    def __init__(self, request: Request, scheme: Scheme) -> None:
+        super().__init__(request)
+        self.scheme = scheme
+
+    @property
+    def end(self) -> int:
+        return sum(vars(state)["start"] + vars(state)["samples"] for _, state in self.held.parts)
+
+    def with_batches(self, parts: Held, batches: Held) -> Held:
+        whole: Any = parts[0][1] if parts else Parts()
+        for _, state in batches:
+            whole = whole.merged(state)
+        if self._refusal(whole) and (error := self._refusal(whole := whole.without_waiting())):
+            raise error
+        return ((1, whole),)
+
+    def _refusal(self, whole: Parts) -> ValueError | None:
+        if whole.most_keys > keys.MOST_SLICES:
+            return keys.too_many_slices()
+        return too_large(self.scheme, whole.most_keys, whole.samples, whole.part_size)
+
+
+def too_large(scheme: Scheme, slices: int, samples: int, part_size: int) -> ValueError | None:
+    buckets = scheme.drawing.buckets
+    state = f"{scheme.name} keeps the metric's state, here {part_size:,} bytes, for each of"
+    smaller = "Use a metric with a smaller state, such as Accuracy, F1 instead of ConfusionMatrix, or fewer bins"
+    if buckets > 1 and buckets * part_size > MOST_REPLICATED_BYTES:
+        fewer = f", or pass buckets={most}" if (most := MOST_REPLICATED_BYTES // part_size) >= 16 else ""
+        return ValueError(f"{state} {buckets} buckets, and holds at most 256 MB. {smaller}{fewer}.")
+    if min(slices * buckets, samples) * part_size > MOST_SLICED_BYTES:
+        each, fewer = (f" × {buckets} buckets", " or buckets") if buckets > 1 else ("", "")
+        return ValueError(f"{state} {slices:,} keys{each}, and holds at most 1 GB. {smaller}, or fewer keys{fewer}.")
+    return None
+
+
+class _Everything(set[str]):
+    def __contains__(self, doubt: object) -> bool:
+        return True
+
+
+def _silent_feed(requests: Sequence[Request]) -> Feed:
+    """The whole batch has been examined for second readings. A few rows of it would only raise false doubts."""
+    return Feed([Accumulator(replace(each, warned=_Everything())) for each in requests])
+
+
+@dataclass(frozen=True)
+class _FromTerms:
+    column: int
+    statistic: Statistic
+    classes: int
+
+    def __call__(self, ids: Array, places: Array, arrays: Arrays) -> dict[int, Column]:
+        return {self.column: terms.summed(self.statistic, self.classes, ids, places, arrays)}
+
+
+@dataclass(frozen=True)
+class _FromSamples:
+    """Gives each part's samples to the metric, which so can be any."""
+
+    columns: tuple[int, ...]
+    feed: Feed
+    keywords: tuple[str, ...]  # the names of the arrays after preds, target and weight
+
+    def __call__(self, ids: Array, places: Array, arrays: Arrays) -> dict[int, Column]:
+        states = []
+        for own in by_part(places)[1]:
+            runs = [self.measure([picked(each, run) for each in arrays]) for run in in_runs(own, arrays)]
+            states.append(runs[0] if len(runs) == 1 else [merge_all(each) for each in zip(*runs, strict=True)])
+        return {i: Listed.of(ids, list(each)) for i, each in zip(self.columns, zip(*states, strict=True), strict=True)}
+
+    def measure(self, arrays: Sequence[Any]) -> list[State]:
+        return self.feed.take(tuple(arrays[:3]), dict(zip(self.keywords, arrays[3:], strict=True)), False, True)
+
+
+@dataclass(frozen=True, eq=False)
+class _AsOne:
+    """A batch that is one sample."""
+
+    states: dict[int, State]
+
+    def __call__(self, ids: Array, places: Array, arrays: Arrays) -> dict[int, Column]:
+        return {column: Listed.of(ids, [state]) for column, state in self.states.items()}
+
+
+class Splitter:
+    """The columns of its parts are the metric's accumulators, once for each model."""
+
+    def __init__(self, metric: Stream[Any], scheme: Scheme) -> None:
+        self.metric, self.scheme = metric, scheme
+        self.requests = [each.request for each in metric._accumulators]
+        self.takes_arrays = all(isinstance(each.statistic.input, ArrayInput) for each in self.requests)
+        self.plain = self.with_terms = Feed([Accumulator(each) for each in self.requests])
+        self.listings = {i: found for i, each in enumerate(self.requests) if (found := terms.request_for(each))}
+        if self.listings and self.plain.cpu:
+            listings = [replace(each, warned=_Everything()) for each in self.listings.values()]
+            self.with_terms = Feed([Accumulator(each) for each in (*self.requests, *listings)])
+        self.feeds: dict[tuple[int, ...], Feed] = {}
+        self.tried: set[Any] = set()  # the kinds of batch that are known to add up over their first axis
+
+    def measure(
+        self, preds: Sequence[Any], target: Any, weight: Any, keywords: Mapping[str, Any], start: int
+    ) -> tuple[list[State], Parts]:
+        """`preds` has an entry for each model."""
+        keywords, scheme = {name: each for name, each in keywords.items() if each is not None}, self.scheme
+        by = keywords.pop("by", None) if scheme.is_sliced else None
+        group = keywords.pop("group", None) if scheme.drawing.buckets > 1 else None
+        if scheme.is_sliced and by is None:
+            raise TypeError("BySlice needs a key for each sample: update(preds, target, by=keys).")
+        shared = [readable(each, scheme.name, self.takes_arrays) for each in (target, weight, *keywords.values())]
+        batches = [(readable(each, scheme.name, self.takes_arrays), *shared) for each in preds]
+        wholes, jobs = [], []
+        for model, arrays in enumerate(batches):
+            own, own_jobs = self._of_one_model(model * len(self.requests), arrays, tuple(keywords))
+            wholes += own
+            jobs += own_jobs
+        samples, target = self._samples_in(batches[0]), shared[0]
+        if not samples:
+            return wholes, Parts()
+        part_size = sum(size_of(each) for each in wholes if not each.keeps_rows)
+        slices = None if by is None else keys.slices_of(by, samples, target)
+        if error := too_large(scheme, len(slices.keys) if slices else 1, samples, part_size):
+            raise error
+        piece = Piece(samples, slices, self._buckets_of(group, keywords.get("query"), samples, target), tuple(jobs))
+        if may_wait := all(self._may_wait(*job) for job in jobs):
+            piece = piece._replace(jobs=tuple((job, _own(job, arrays)) for job, arrays in jobs))
+        return wholes, Parts.of(piece, scheme.drawing, start, part_size, may_wait)
+
+    def _samples_in(self, arrays: Arrays) -> int:
+        lengths = [length_of(each) for each in arrays[: 1 + self.plain.takes_target]]
+        return 1 if None in lengths else lengths[-1] or 0
+
+    def _buckets_of(self, group: Any, query: Any, samples: int, target: Any) -> Array | None:
+        if self.scheme.drawing.buckets == 1 or (group is None and query is None):
+            return None
+        name, ids = ("query", query) if group is None else ("group", group)
+        return (keys.hashes_of(ids, name, samples, target) % np.uint64(self.scheme.drawing.buckets)).astype(np.uint16)
+
+    def _of_one_model(
+        self, first: int, arrays: Arrays, keywords: tuple[str, ...]
+    ) -> tuple[list[State], list[tuple[Measure, Arrays]]]:
+        """`first` is the number of the model's first column."""
+        has_rows = getattr(arrays[1], "ndim", 1) == 1 and getattr(arrays[2], "ndim", 1) == 1
+        feed, count = self.with_terms if has_rows else self.plain, len(self.requests)
+        states: Any = feed.take(arrays[:3], dict(zip(keywords, arrays[3:], strict=True)), adds=False, reports=True)
+        wholes, samples = states[:count], self._samples_in(arrays)
+        if samples:
+            self._check_first_axis(arrays)
+        if samples <= 1:
+            return wholes, [(_AsOne(dict(enumerate(wholes, first))), ())]
+        jobs: list[tuple[Measure, Arrays]] = []
+        rest = list(range(count))
+        for place, listed in zip(self.listings, states[count:], strict=False):
+            if listed.rows == samples:
+                classes = max(len(getattr(wholes[place], name, ())) for name in ("counts", "weighted"))
+                job = _FromTerms(first + place, self.requests[place].statistic, classes)
+                jobs.append((job, terms.arrays_of(listed, arrays[2])))
+                rest.remove(place)
+        if rest:
+            self._check_that_it_adds_up(arrays, keywords, wholes)
+            jobs.append((_FromSamples(tuple(first + i for i in rest), self._feed_for(rest), keywords), arrays))
+        return wholes, jobs
+
+    def _feed_for(self, places: Sequence[int]) -> Feed:
+        if (key := tuple(places)) not in self.feeds:
+            self.feeds[key] = _silent_feed([self.requests[place] for place in places])
+        return self.feeds[key]
+
+    def _may_wait(self, job: Measure, arrays: Arrays) -> bool:
+        if not isinstance(job, _FromSamples):
+            return isinstance(job, _FromTerms)
+        given = [each for each in arrays if each is not None]
+        are_arrays = self.takes_arrays and all(isinstance(each, np.ndarray) for each in given)
+        return are_arrays and sum(each.nbytes for each in given) <= _MOST_COPIED_BYTES
+
+    def _check_first_axis(self, arrays: Arrays) -> None:
+        axes = getattr(arrays[0], "ndim", 0)
+        has_class_axis = axes > getattr(arrays[1], "ndim", axes) > 0
+        for request in self.requests:
+            are_vectors = "task" not in request.settings and "axis" in request.settings
+            keeps_axis = axes > 1 and ("axis" in request.settings) and (request.task or has_class_axis)
+            if (are_vectors or keeps_axis) and axes and request.axis % axes == 0:
+                raise ValueError(
+                    f"{self.scheme.name} takes samples along the first axis, but that of preds {arrays[0].shape} is "
+                    f"{request.metric}'s axis={request.axis}. Put an axis of samples first."
+                )
+
+    def _check_that_it_adds_up(self, arrays: Arrays, keywords: tuple[str, ...], wholes: list[State]) -> None:
+        """Tries the first batch of each kind in two halves. A user's own sums or a new family could fail that."""
+        kind = keywords, *(getattr(each, "ndim", type(each)) for each in arrays)
+        if self.takes_arrays or kind in self.tried:
+            return
+        measure = _FromSamples((), self._feed_for(range(len(wholes))), keywords).measure
+        halves = np.array_split(np.arange(self._samples_in(arrays)), 2)
+        try:
+            parts = [measure([picked(each, half) for each in arrays]) for half in halves]
+            merged = [first.merged(second) for first, second in zip(*parts, strict=True)]
+        except (IndexError, TypeError, ValueError) as error:
+            raise ValueError(self._does_not_add_up()) from error
+        with np.errstate(all="ignore"):
+            entries = Entries(self.metric._value(wholes))
+            if not np.allclose(entries.values, entries.of(self.metric._value(merged)), 1e-5, 1e-9, equal_nan=True):
+                raise ValueError(self._does_not_add_up())
+        self.tried.add(kind)
+
+    def _does_not_add_up(self) -> str:
+        return (
+            f"{self.scheme.name} cuts a batch along its first axis, but the two halves of this one do not add up to "
+            f"the whole in {self.metric!r}. Put an axis of samples first, even for one sample. In a CustomMetric, "
+            "return sums over samples, and no means or counts of batches."
+        )
+
+
+def _own(job: Measure, arrays: Arrays) -> Arrays:
+    """The caller may overwrite its arrays before they are measured. Listed terms are new, but for the weights."""
+    first = 2 if isinstance(job, _FromTerms) else 0
+    return *arrays[:first], *(None if each is None else np.array(each) for each in arrays[first:])

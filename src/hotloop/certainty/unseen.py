@@ -1,0 +1,114 @@
+"""How far outcomes that a sample happens to lack could move a value. Resampling knows only those that it has."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from statistics import NormalDist
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hotloop.batches.dtypes import Array
+from hotloop.certainty.spread import Buckets
+from hotloop.metrics.base import Metric
+from hotloop.states.classes import ClassCounts
+from hotloop.states.histograms import score_bins
+from hotloop.states.kept import scores
+from hotloop.states.state import State, padded
+
+_MOST_WORK = 2**24  # classes that are tried × all classes
+
+
+class Design(NamedTuple):
+    confidence: float
+    buckets: int  # with or without samples
+    samples: int
+    is_grouped: bool
+
+    def units(self, filled: Any, share: Any) -> Any:
+        """How many independent samples or groups fill that many buckets, and make up that share of the data."""
+        by_chance = -self.buckets * np.log1p(-np.minimum(filled, self.buckets - 0.5) / self.buckets)
+        least = np.minimum(np.maximum(filled, np.floor(by_chance)), self.samples)
+        return least if self.is_grouped else np.maximum(least * (share < 1), np.round(share * self.samples))
+
+    def unseen_share(self, units: Any) -> Any:
+        """The most common that an outcome can be which none of them shows: Clopper and Pearson's bound."""
+        return 1 - ((1 - self.confidence) / 2) ** (1 / np.maximum(units, 1e-9))
+
+    def unseen_share_of_a_class(self, units: Any) -> Any:
+        """About Jeffreys' bound. The other is wider than coverage needs, once there are a few rare classes."""
+        return -np.expm1(-(NormalDist().inv_cdf((1 - self.confidence) / 4) ** 2) / 2 / (units + 0.25))
+
+
+def knows_classes(metric: Metric[Any], whole: State) -> bool:
+    return isinstance(whole, ClassCounts) or metric._accumulators[0].request.statistic in (scores, score_bins)
+
+
+def of_rare_classes(
+    metric: Metric[Any], buckets: Buckets, whole: State, value_of: Callable[[State], Array], design: Design, rare: int
+) -> Array:
+    """The least that each entry's interval must reach down, and up, as (2, entries). `rare` classes have fewer units."""
+    value = value_of(whole)
+    if isinstance(whole, ClassCounts):
+        return _of_counts(buckets, whole, lambda state: np.nan_to_num(value_of(state) - value), design, rare)
+    if not knows_classes(metric, whole) or not vars(whole)["width"]:
+        return np.zeros((2, len(value)))
+    sides = np.array([_sides(metric, state, vars(whole)["width"]) for state in buckets.states])
+    totals = sides.sum(axis=0)
+    units = design.units((sides > 0).sum(axis=0), totals / totals.sum(axis=1, keepdims=True)).min(axis=1)
+    share = design.unseen_share_of_a_class(units)
+    if len(value) != len(units):  # a mean over the classes that occur, or the last of two
+        occurs = units > 0
+        is_mean = metric.settings["task"] != "binary" and len(units) > 2
+        each = np.where(occurs & ((units < rare) | np.isin(value, (0, 1)).all()), share, 0)
+        share = np.full(len(value), math.hypot(*each) / max(occurs.sum(), 1) if is_mean else each.max())
+    else:
+        share = np.where((units < rare) | np.isin(value, (0, 1)), share, 0)
+    return np.asarray(share * np.array([value, 1 - value]) * ((value >= 0) & (value <= 1)))
+
+
+def _sides(metric: Metric[Any], state: Any, width: int) -> Array:
+    """For each column of scores, its negatives and its positives."""
+    if not state.width:
+        return np.zeros((width, 2))
+    if not state.keeps_rows:
+        return np.asarray(state.by_bin(metric.settings["bins"]).sum(axis=1))
+    if width == 1 or metric.settings["task"] == "multilabel":
+        labels = state.labels.reshape(-1, width)
+        return np.stack([(labels == 0).sum(axis=0), (labels == 1).sum(axis=0)], axis=1)
+    positives = np.bincount(state.labels, minlength=width)
+    return np.stack([state.rows - positives, positives], axis=1)
+
+
+def _of_counts(
+    buckets: Buckets, whole: ClassCounts, move: Callable[[State], Array], design: Design, rare: int
+) -> Array:
+    """Turns some of one class's hits into misses, and the reverse. The classes' moves add as independent errors do."""
+    table = np.stack(whole.by_class(0), axis=1)  # hits, predicted, support, and whether the class occurs
+    filled = sum(padded(np.stack(state.by_class(0)[1:3], axis=1), len(table)) > 0 for state in buckets.states)  # type: ignore[attr-defined]
+    units = design.units(filled, table[:, 1:3] / (whole.rows + whole.weight))
+    hits, predicted, support = table[:, :3].T
+    fewer, of_support = design.unseen_share_of_a_class(units.min(axis=1)), design.unseen_share_of_a_class(units[:, 1])
+    gained = np.maximum(fewer * (np.minimum(predicted, support) - hits), of_support * (support - hits))
+    is_extreme = (hits == 0) | (hits == support) | (hits == predicted)
+    tried = np.flatnonzero((table[:, 3] > 0) & ((units.min(axis=1) < rare) | is_extreme))
+    tried = tried[np.argsort(units[tried].min(axis=1), kind="stable")][: max(_MOST_WORK // max(len(table), 1) // 8, 1)]
+    base = replace(whole, rows=0, weight=float(whole.rows + whole.weight), counts=whole.counts[:0], weighted=table)
+    squares = np.zeros((2, len(move(base))))
+    for place in tried:
+        for new_hits in hits[place] * (1 - fewer[place]), hits[place] + gained[place]:
+            changed = table.copy()
+            changed[place, :2] = new_hits, max(predicted[place], new_hits)
+            moved = move(replace(base, weighted=changed))
+            squares += np.square([np.minimum(moved, 0), np.maximum(moved, 0)])
+    return np.asarray(np.sqrt(squares))
+
+
+def of_constant_entries(buckets: Buckets, value: Array, value_of: Callable[[State], Array], design: Design) -> Array:
+    """For entries that no bucket moves: the share of samples that could differ, by the buckets that give the value."""
+    agrees = np.array([np.isclose(value_of(state), value, 1e-9, 0) for state in buckets.states])
+    filled = agrees.sum(axis=0)
+    units = design.units(filled, buckets.samples @ agrees / buckets.samples.sum())
+    return np.where(filled > 0, design.unseen_share(units), math.nan)
