@@ -181,7 +181,7 @@ class _Analysis:
 def t_quantile(confidence: float, freedom: Array) -> Array:
     """Student's, for a two-sided interval, by Hill's algorithm 396. The core does not depend on SciPy."""
     p, z = 1 - confidence, NormalDist().inv_cdf((1 - confidence) / 2)
-    n = np.clip(np.nan_to_num(freedom, nan=1), 1, 1e7)
+    n = np.clip(np.nan_to_num(freedom, nan=1), 1, 1e12)
     a = 1 / (n - 0.5)
     b = 48 / a**2
     c = ((20700 * a / b - 98) * a - 16) * a + 96.36

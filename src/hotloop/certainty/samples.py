@@ -36,7 +36,7 @@ def readable(value: Any, owner: str, takes_arrays: bool) -> Any:
 
 
 def length_of(value: Any) -> int | None:
-    return len(value) if isinstance(value, list | tuple) or getattr(value, "ndim", 0) else None
+    return len(value) if isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0 else None
 
 
 def picked(value: Any, places: Array) -> Any:

@@ -4,73 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from hotloop.batches.dtypes import Array
 from hotloop.certainty import keys, terms
+from hotloop.certainty.accumulators import Scheme, too_large
 from hotloop.certainty.columns import Column, Listed, by_part, size_of
 from hotloop.certainty.entries import Entries
 from hotloop.certainty.samples import in_runs, length_of, picked, readable
-from hotloop.certainty.table import Arrays, Drawing, Measure, Parts, Piece
+from hotloop.certainty.table import Arrays, Measure, Parts, Piece
 from hotloop.feed import Feed
 from hotloop.metrics.base import Stream
 from hotloop.states.accumulator import Accumulator
 from hotloop.states.plan import ArrayInput
-from hotloop.states.state import Parts as Held
 from hotloop.states.state import State, merge_all
 from hotloop.states.statistic import Request, Statistic
 
-MOST_REPLICATED_BYTES, MOST_SLICED_BYTES = 2**28, 2**30
 _MOST_COPIED_BYTES = 2**21  # of a batch that waits
-
-
-class Scheme(NamedTuple):
-    """What the wrappers around a metric ask for, together."""
-
-    name: str
-    models: int
-    is_sliced: bool
-    drawing: Drawing
-
-
-class PartsAccumulator(Accumulator):
-    """Holds one state, so that every batch and merge meets the limits before it is added."""
-
-    def __init__(self, request: Request, scheme: Scheme) -> None:
-        super().__init__(request)
-        self.scheme = scheme
-
-    @property
-    def end(self) -> int:
-        return sum(vars(state)["start"] + vars(state)["samples"] for _, state in self.held.parts)
-
-    def with_batches(self, parts: Held, batches: Held) -> Held:
-        whole: Any = parts[0][1] if parts else Parts()
-        for _, state in batches:
-            whole = whole.merged(state)
-        if self._refusal(whole) and (error := self._refusal(whole := whole.without_waiting())):
-            raise error
-        return ((1, whole),)
-
-    def _refusal(self, whole: Parts) -> ValueError | None:
-        if whole.most_keys > keys.MOST_SLICES:
-            return keys.too_many_slices()
-        return too_large(self.scheme, whole.most_keys, whole.samples, whole.part_size)
-
-
-def too_large(scheme: Scheme, slices: int, samples: int, part_size: int) -> ValueError | None:
-    buckets = scheme.drawing.buckets
-    state = f"{scheme.name} keeps the metric's state, here {part_size:,} bytes, for each of"
-    smaller = "Use a metric with a smaller state, such as Accuracy, F1 instead of ConfusionMatrix, or fewer bins"
-    if buckets > 1 and buckets * part_size > MOST_REPLICATED_BYTES:
-        fewer = f", or pass buckets={most}" if (most := MOST_REPLICATED_BYTES // part_size) >= 16 else ""
-        return ValueError(f"{state} {buckets} buckets, and holds at most 256 MB. {smaller}{fewer}.")
-    if min(slices * buckets, samples) * part_size > MOST_SLICED_BYTES:
-        each, fewer = (f" × {buckets} buckets", " or buckets") if buckets > 1 else ("", "")
-        return ValueError(f"{state} {slices:,} keys{each}, and holds at most 1 GB. {smaller}, or fewer keys{fewer}.")
-    return None
 
 
 class _Everything(set[str]):

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from statistics import NormalDist
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from hotloop.metrics.base import Metric
 from hotloop.states.classes import ClassCounts
 from hotloop.states.histograms import score_bins
 from hotloop.states.kept import scores
-from hotloop.states.state import State, padded
+from hotloop.states.state import State
 
 _MOST_WORK = 2**24  # classes that are tried × all classes
 
@@ -49,7 +49,7 @@ def knows_classes(metric: Metric[Any], whole: State) -> bool:
 def of_rare_classes(
     metric: Metric[Any], buckets: Buckets, whole: State, value_of: Callable[[State], Array], design: Design, rare: int
 ) -> Array:
-    """The least that each entry's interval must reach down, and up, as (2, entries). `rare` classes have fewer units."""
+    """How far each interval must at least reach down and up, as (2, entries). A class is rare below `rare` units."""
     value = value_of(whole)
     if isinstance(whole, ClassCounts):
         return _of_counts(buckets, whole, lambda state: np.nan_to_num(value_of(state) - value), design, rare)
@@ -87,7 +87,9 @@ def _of_counts(
 ) -> Array:
     """Turns some of one class's hits into misses, and the reverse. The classes' moves add as independent errors do."""
     table = np.stack(whole.by_class(0), axis=1)  # hits, predicted, support, and whether the class occurs
-    filled = sum(padded(np.stack(state.by_class(0)[1:3], axis=1), len(table)) > 0 for state in buckets.states)  # type: ignore[attr-defined]
+    filled = np.zeros((len(table), 2))
+    for state in cast(list[ClassCounts], buckets.states):
+        filled += np.stack(state.by_class(len(table))[1:3], axis=1)[: len(table)] > 0
     units = design.units(filled, table[:, 1:3] / (whole.rows + whole.weight))
     hits, predicted, support = table[:, :3].T
     fewer, of_support = design.unseen_share_of_a_class(units.min(axis=1)), design.unseen_share_of_a_class(units[:, 1])

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
+from inspect import signature
 from typing import Any
 
 import numpy as np
 
 from hotloop.certainty import stored
+from hotloop.certainty.accumulators import PartsAccumulator, Scheme, SumsAccumulator
 from hotloop.certainty.intervals import estimate
 from hotloop.certainty.keys import in_order
 from hotloop.certainty.results import Line, Slices, as_table, lines_of
-from hotloop.certainty.splitter import PartsAccumulator, Scheme, Splitter
+from hotloop.certainty.splitter import Splitter
 from hotloop.certainty.spread import Buckets
 from hotloop.certainty.table import Drawing, Part, Parts, by_bucket, by_slice
 from hotloop.certainty.unseen import Design
@@ -33,6 +35,7 @@ class _Wrapper(Stream[Any]):
     """Its accumulators are the plain metric's, once for each model, and then that of the parts."""
 
     _models = 1
+    _wrapped: Any  # the argument, which may be another wrapper
 
     def _wrap(self, metric: Any, settings: dict[str, Any]) -> None:
         name, inner = type(self).__name__, metric if isinstance(metric, _Wrapper) else None
@@ -49,7 +52,7 @@ class _Wrapper(Stream[Any]):
         self._wrapped.reset()
         self._metric: Stream[Any] = self._wrapped._metric if inner else self._wrapped
         resampler = inner if isinstance(self, BySlice) else self
-        own = resampler._settings if resampler else {"buckets": 1, "seed": 0, "confidence": None}
+        own: Any = resampler._settings if resampler else {"buckets": 1, "seed": 0, "confidence": None}
         self._confidence = own["confidence"]
         is_sliced, models = inner is not None or resampler is None, resampler._models if resampler else 1
         self._scheme = Scheme(name, models, is_sliced, Drawing(own["buckets"], own["seed"]))
@@ -60,7 +63,8 @@ class _Wrapper(Stream[Any]):
         as_a_member = Input(self._read_as_a_member, self._metric._feed.takes_target, tuple(keywords))
         request = Statistic("parts", lambda parts, _: parts, as_a_member, Parts).request(name, {})
         self._parts = PartsAccumulator(request, self._scheme)
-        self._connect([*(Accumulator(each) for each in self._splitter.requests * models), self._parts])
+        whole = SumsAccumulator if self._metric._feed.is_native else Accumulator
+        self._connect([*map(whole, self._splitter.requests * models), self._parts])
 
     def update(self, *batch: Any, **named: Any) -> None:
         """Add a batch, with the metric's arguments and the wrapper's own. Bad input raises, and adds nothing."""
@@ -206,8 +210,8 @@ class _Wrapper(Stream[Any]):
         self.load_state_dict(state)
 
     def __repr__(self) -> str:
-        defaults = _Resampler.__init__.__kwdefaults__ or {}
-        changed = [f"{name}={value!r}" for name, value in self._settings.items() if value != defaults[name]]
+        defaults = signature(type(self)).parameters
+        changed = [f"{name}={value!r}" for name, value in self._settings.items() if value != defaults[name].default]
         return f"{type(self).__name__}({', '.join([repr(self._wrapped), *changed])})"
 
 
