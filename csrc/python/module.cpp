@@ -7,6 +7,7 @@
 #include <nanobind/stl/vector.h>
 #include <structmember.h>
 
+#include "certainty/bind.h"
 #include "engine/isa.h"
 #include "engine/threads.h"
 #include "image/bind.h"
@@ -163,6 +164,7 @@ NB_MODULE(_core, m) {
     for (const Kernels* kernels : supported_kernels()) names.emplace_back(kernels->isa);
     return names;
   });
+  bind_certainty(m);
   bind_image(m);
   bind_optim(m);
   bind_ranking(m);

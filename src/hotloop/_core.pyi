@@ -52,6 +52,12 @@ class retrieval:  # a submodule; see csrc/retrieval/bind.cpp
         scores: Any, relevance: Any, ids: Any, weights: Any, asks: Any, min_relevance: float, isa: str, /
     ) -> bytes | None: ...
 
+class certainty:  # a submodule; see csrc/certainty/bind.cpp
+    @staticmethod
+    def add_terms(
+        samples: Any, codes: Any, slices: Any, bits: Any, buckets: int, weight: Any, columns: list[Any], /
+    ) -> None: ...
+
 class image:  # a submodule; see csrc/image/bind.cpp
     @staticmethod
     def compare(preds: Any, target: Any, scales: int, data_range: float, isa: str, /) -> bytes: ...

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from hotloop.certainty import keys
-from hotloop.certainty.table import Drawing, Parts
-from hotloop.states.accumulator import Accumulator
+from hotloop.certainty.counter import Counter
+from hotloop.certainty.table import Drawing, Parts, Piece
+from hotloop.certainty.terms import FromTerms
+from hotloop.states import accumulator
+from hotloop.states.accumulator import Accumulator, Step
 from hotloop.states.state import Parts as Held
 from hotloop.states.state import State
 from hotloop.states.statistic import Request
 
 MOST_REPLICATED_BYTES, MOST_SLICED_BYTES = 2**28, 2**30
+_MOST_COUNTED_BYTES = 2**26
 
 
 class Scheme(NamedTuple):
@@ -26,7 +31,7 @@ class Scheme(NamedTuple):
 
 
 class PartsAccumulator(Accumulator):
-    """Holds one state, so that every batch and merge meets the limits before it is added."""
+    """Holds one `Parts`, so that every batch and merge meets the limits before it is added; and maybe a `Counter`."""
 
     def __init__(self, request: Request, scheme: Scheme) -> None:
         super().__init__(request)
@@ -34,20 +39,51 @@ class PartsAccumulator(Accumulator):
 
     @property
     def end(self) -> int:
-        return sum(vars(state)["start"] + vars(state)["samples"] for _, state in self.held.parts)
+        """The place in the stream of the next sample."""
+        return sum(vars(state).get("start", 0) + vars(state)["samples"] for _, state in self.held.parts)
 
-    def with_batches(self, parts: Held, batches: Held) -> Held:
-        whole: Any = parts[0][1] if parts else Parts()
+    def whole(self, states: list[Any]) -> Parts:
+        parts: Parts = states[0] if states else Parts()
+        if len(states) < 2:
+            return parts
+        with accumulator.lock:
+            counted = states[1].as_parts(parts.start + parts.samples)
+        return parts.merged(counted)
+
+    def with_batches(self, parts: Held, batches: Any) -> Held:
+        whole = self.whole([state for _, state in parts])
         for _, state in batches:
             whole = whole.merged(state)
-        if self._refusal(whole) and (error := self._refusal(whole := whole.without_waiting())):
-            raise error
+        if self._refusal(whole.most_keys, whole.samples, whole.part_size):
+            whole = whole.without_waiting()  # which tells how many keys there really are
+            if error := self._refusal(whole.most_keys, whole.samples, whole.part_size):
+                raise error
         return ((1, whole),)
 
-    def _refusal(self, whole: Parts) -> ValueError | None:
-        if whole.most_keys > keys.MOST_SLICES:
-            return keys.too_many_slices()
-        return too_large(self.scheme, whole.most_keys, whole.samples, whole.part_size)
+    def counting(self, piece: Piece) -> list[Step] | None:
+        """Under the lock: the steps that add a piece in place. None if it must take the other way."""
+        if not all(isinstance(job, FromTerms) for job, _ in piece.jobs):
+            return None
+        held: list[Any] = [state for _, state in self.held.parts]
+        parts, counter = held[0] if held else Parts(), held[1] if len(held) > 1 else None
+        known, end, steps = counter.keys if counter else {}, self.end, []
+        new_keys = sum(key not in known for key in piece.keys)
+        slices = len(known) + new_keys
+        if self._refusal(parts.most_keys + slices, end + piece.samples, max(parts.part_size, piece.part_size)):
+            return None
+        if counter is None or not counter.takes(piece, new_keys):
+            room = _MOST_COUNTED_BYTES // (self.scheme.drawing.buckets * piece.part_size)
+            parts = self.whole(held)
+            if room < len(piece.keys) or (parts.samples and parts.is_grouped != piece.is_grouped):
+                return None
+            counter = Counter(piece, self.scheme.drawing, min(2 * slices, room) if self.scheme.is_sliced else 1)
+            steps.append(partial(setattr, self, "held", self.held._replace(parts=((1, parts), (1, counter)))))
+        return [*counter.adding(piece, end), *steps]
+
+    def _refusal(self, slices: int, samples: int, part_size: int) -> ValueError | None:
+        return (
+            keys.too_many_slices() if slices > keys.MOST_SLICES else too_large(self.scheme, slices, samples, part_size)
+        )
 
 
 def too_large(scheme: Scheme, slices: int, samples: int, part_size: int) -> ValueError | None:

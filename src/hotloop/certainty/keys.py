@@ -122,14 +122,12 @@ def _array(column: Any, name: str) -> Array:
 
 
 def _coded(column: Array, most: float = MOST_SLICES) -> Coded:
-    if column.dtype.kind in "iu" and (low := int(column.min())) + len(column) > int(column.max()):
+    if column.dtype.kind in "iu" and (low := int(column.min())) + len(column) > (high := int(column.max())):
         offsets = column if low == 0 else np.subtract(column, column.dtype.type(low), dtype=np.int64, casting="unsafe")
-        offsets = offsets.astype(np.intp, copy=False)
-        occurs = np.bincount(offsets) > 0
+        offsets, occurs = offsets.astype(np.intp, copy=False), np.zeros(high - low + 1, bool)
+        occurs[offsets] = True
         found: Any = np.flatnonzero(occurs).astype(column.dtype) + column.dtype.type(low)
-        codes = (
-            offsets.astype(np.int32) if len(found) == len(occurs) else np.cumsum(occurs, dtype=np.int32)[offsets] - 1
-        )
+        codes = offsets if len(found) == len(occurs) else (np.cumsum(occurs, dtype=np.int32) - 1)[offsets]
     elif column.dtype.kind in "iufbMm":
         found, codes = np.unique(column, return_inverse=True)
     else:

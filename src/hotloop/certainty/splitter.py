@@ -15,12 +15,13 @@ from hotloop.certainty.columns import Column, Listed, by_part, size_of
 from hotloop.certainty.entries import Entries
 from hotloop.certainty.samples import in_runs, length_of, picked, readable
 from hotloop.certainty.table import Arrays, Measure, Parts, Piece
+from hotloop.certainty.terms import FromTerms
 from hotloop.feed import Feed
 from hotloop.metrics.base import Stream
 from hotloop.states.accumulator import Accumulator
 from hotloop.states.plan import ArrayInput
 from hotloop.states.state import State, merge_all
-from hotloop.states.statistic import Request, Statistic
+from hotloop.states.statistic import Request
 
 _MOST_COPIED_BYTES = 2**21  # of a batch that waits
 
@@ -33,16 +34,6 @@ class _Everything(set[str]):
 def _silent_feed(requests: Sequence[Request]) -> Feed:
     """The whole batch has been examined for second readings. A few rows of it would only raise false doubts."""
     return Feed([Accumulator(replace(each, warned=_Everything())) for each in requests])
-
-
-@dataclass(frozen=True)
-class _FromTerms:
-    column: int
-    statistic: Statistic
-    classes: int
-
-    def __call__(self, ids: Array, places: Array, arrays: Arrays) -> dict[int, Column]:
-        return {self.column: terms.summed(self.statistic, self.classes, ids, places, arrays)}
 
 
 @dataclass(frozen=True)
@@ -90,8 +81,8 @@ class Splitter:
         self.tried: set[Any] = set()  # the kinds of batch that are known to add up over their first axis
 
     def measure(
-        self, preds: Sequence[Any], target: Any, weight: Any, keywords: Mapping[str, Any], start: int
-    ) -> tuple[list[State], Parts]:
+        self, preds: Sequence[Any], target: Any, weight: Any, keywords: Mapping[str, Any]
+    ) -> tuple[list[State], Piece | None]:
         """`preds` has an entry for each model."""
         keywords, scheme = {name: each for name, each in keywords.items() if each is not None}, self.scheme
         by = keywords.pop("by", None) if scheme.is_sliced else None
@@ -107,25 +98,33 @@ class Splitter:
             jobs += own_jobs
         samples, target = self._samples_in(batches[0]), shared[0]
         if not samples:
-            return wholes, Parts()
+            return wholes, None
         part_size = sum(size_of(each) for each in wholes if not each.keeps_rows)
         slices = None if by is None else keys.slices_of(by, samples, target)
         if error := too_large(scheme, len(slices.keys) if slices else 1, samples, part_size):
             raise error
-        piece = Piece(samples, slices, self._buckets_of(group, keywords.get("query"), samples, target), tuple(jobs))
-        if may_wait := all(self._may_wait(*job) for job in jobs):
-            piece = piece._replace(jobs=tuple((job, _own(job, arrays)) for job, arrays in jobs))
-        return wholes, Parts.of(piece, scheme.drawing, start, part_size, may_wait)
+        bits = self._bits_of(group, keywords.get("query"), samples, target)
+        return wholes, Piece(samples, slices, bits, part_size, tuple(jobs))
+
+    def parts_of(self, piece: Piece | None, start: int) -> Parts:
+        """`start` is the piece's place in the stream."""
+        if piece is None:
+            return Parts()
+        if may_wait := all(self._may_wait(*job) for job in piece.jobs):  # the caller may overwrite its arrays by then
+            jobs = tuple((job, arrays if isinstance(job, FromTerms) else _copies(arrays)) for job, arrays in piece.jobs)
+            slices = piece.slices and piece.slices._replace(codes=piece.slices.codes.astype(np.int32))
+            piece = piece._replace(jobs=jobs, slices=slices)
+        return Parts.of(piece, self.scheme.drawing, start, may_wait)
 
     def _samples_in(self, arrays: Arrays) -> int:
         lengths = [length_of(each) for each in arrays[: 1 + self.plain.takes_target]]
         return 1 if None in lengths else lengths[-1] or 0
 
-    def _buckets_of(self, group: Any, query: Any, samples: int, target: Any) -> Array | None:
+    def _bits_of(self, group: Any, query: Any, samples: int, target: Any) -> Array | None:
         if self.scheme.drawing.buckets == 1 or (group is None and query is None):
             return None
         name, ids = ("query", query) if group is None else ("group", group)
-        return (keys.hashes_of(ids, name, samples, target) % np.uint64(self.scheme.drawing.buckets)).astype(np.uint16)
+        return (keys.hashes_of(ids, name, samples, target) >> np.uint64(48)).astype(np.uint16)
 
     def _of_one_model(
         self, first: int, arrays: Arrays, keywords: tuple[str, ...]
@@ -143,8 +142,9 @@ class Splitter:
         rest = list(range(count))
         for place, listed in zip(self.listings, states[count:], strict=False):
             if listed.rows == samples:
-                classes = max(len(getattr(wholes[place], name, ())) for name in ("counts", "weighted"))
-                job = _FromTerms(first + place, self.requests[place].statistic, classes)
+                seen = (len(getattr(wholes[place], name, ())) for name in ("counts", "weighted"))
+                classes = max(*seen, 1)
+                job = FromTerms(first + place, self.requests[place].statistic, classes, arrays[2] is not None)
                 jobs.append((job, terms.arrays_of(listed, arrays[2])))
                 rest.remove(place)
         if rest:
@@ -159,7 +159,7 @@ class Splitter:
 
     def _may_wait(self, job: Measure, arrays: Arrays) -> bool:
         if not isinstance(job, _FromSamples):
-            return isinstance(job, _FromTerms)
+            return isinstance(job, FromTerms)
         given = [each for each in arrays if each is not None]
         are_arrays = self.takes_arrays and all(isinstance(each, np.ndarray) for each in given)
         return are_arrays and sum(each.nbytes for each in given) <= _MOST_COPIED_BYTES
@@ -202,7 +202,5 @@ class Splitter:
         )
 
 
-def _own(job: Measure, arrays: Arrays) -> Arrays:
-    """The caller may overwrite its arrays before they are measured. Listed terms are new, but for the weights."""
-    first = 2 if isinstance(job, _FromTerms) else 0
-    return *arrays[:first], *(None if each is None else np.array(each) for each in arrays[first:])
+def _copies(arrays: Arrays) -> Arrays:
+    return tuple(None if each is None else np.array(each) for each in arrays)

@@ -63,8 +63,17 @@ class Piece(NamedTuple):
 
     samples: int
     slices: Coded | None
-    buckets: Array | None  # of each sample; None where they are drawn by its place in the stream
+    bits: Array | None  # 16 of each sample's group; None where they are drawn by its place in the stream
+    part_size: int  # the bytes that the states of one part take, without any rows that they keep
     jobs: tuple[tuple[Measure, Arrays], ...]
+
+    @property
+    def is_grouped(self) -> bool:
+        return self.bits is not None
+
+    @property
+    def keys(self) -> list[Key]:
+        return self.slices.keys if self.slices else [None]
 
     @property
     def size(self) -> int:
@@ -82,25 +91,21 @@ class Drawing(NamedTuple):
     buckets: int
     seed: int
 
-    def of(self, start: int, count: int) -> Array:
-        if self.buckets == 1:
-            return np.zeros(count, np.uint8)
-        bits = np.random.PCG64(self.seed).advance(start // 4).random_raw(count // 4 + 2).view(np.uint16)
-        return np.asarray(np.multiply(bits[start % 4 :][:count], self.buckets, dtype=np.uint32) >> 16)
+    def bits(self, start: int, count: int) -> Array:
+        drawn = np.random.PCG64(self.seed).advance(start // 4).random_raw(count // 4 + 2)
+        return np.asarray(drawn.view(np.uint16)[start % 4 :][:count])
 
 
 def measured(pieces: Sequence[Piece], drawing: Drawing, start: int) -> Table:
     """Of pieces that follow each other in the stream, from the place `start`."""
     keys: dict[Key, int] = {}
     kinds: dict[Any, list[tuple[Piece, Array]]] = {}
-    drawn = drawing.of(start, sum(piece.samples for piece in pieces if piece.buckets is None))
+    drawn = drawing.bits(start, sum(piece.samples for piece in pieces if not piece.is_grouped))
     for piece in pieces:
-        ids, drawn = (
-            (drawn[: piece.samples], drawn[piece.samples :]) if piece.buckets is None else (piece.buckets, drawn)
-        )
-        slices = _numbers(piece.slices.keys if piece.slices else [None], keys) * drawing.buckets
+        bits, drawn = (drawn[: piece.samples], drawn[piece.samples :]) if piece.bits is None else (piece.bits, drawn)
+        ids, slices = np.multiply(bits, drawing.buckets, dtype=np.int64) >> 16, _numbers(piece.keys, keys)
         if piece.slices:
-            ids = slices.take(piece.slices.codes) + ids if drawing.buckets > 1 else slices.take(piece.slices.codes)
+            ids += (slices * drawing.buckets).take(piece.slices.codes)
         kinds.setdefault(piece.kind() if len(pieces) > 1 else None, []).append((piece, ids))
     counts, columns = [], []
     for alike in kinds.values():
@@ -153,15 +158,15 @@ class Parts(State):
     start: int = 0  # its first sample's place in the stream
     samples: int = 0
     is_grouped: bool = False
-    part_size: int = 0  # the most bytes that the states of one part take, without any rows that they keep
+    part_size: int = 0  # the most of any piece
     settled: Table | None = None
     waiting: Waiting | None = None
 
     @classmethod
-    def of(cls, piece: Piece, drawing: Drawing, start: int, part_size: int, may_wait: bool) -> Parts:
+    def of(cls, piece: Piece, drawing: Drawing, start: int, may_wait: bool) -> Parts:
         batch = piece if may_wait else measured([piece], drawing, start)
         waiting = Waiting(batch, None, batch.size, 0)
-        return cls(drawing, start, piece.samples, piece.buckets is not None, part_size, None, waiting)
+        return cls(drawing, start, piece.samples, piece.is_grouped, piece.part_size, None, waiting)
 
     @cached_property
     def table(self) -> Table | None:
@@ -199,8 +204,7 @@ class Parts(State):
             batch = other.table if follows or self.is_grouped else self._shuffled(other.table)
         ours = self.without_waiting() if "table" in vars(self) else self  # a read has done the work
         known, before = ours.settled.keys if ours.settled else {}, ours.waiting
-        keys = batch.keys if isinstance(batch, Table) else batch.slices.keys if batch.slices else [None]
-        size, new_keys = batch.size, sum(key not in known for key in keys)
+        size, new_keys = batch.size, sum(key not in known for key in batch.keys)
         waiting = Waiting(batch, before, size + (before.size if before else 0), new_keys + ours.most_keys - len(known))
         first = self if self.samples else other
         samples, part_size = self.samples + other.samples, max(self.part_size, other.part_size)

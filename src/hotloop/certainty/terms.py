@@ -1,16 +1,18 @@
-"""The quick way to the parts of the commonest statistics: the pass that measures a batch lists what each row adds."""
+"""The quick way to the parts of the commonest statistics, which needs the C++ core.
+
+The pass that measures a batch lists what each row adds, and one loop adds that to a table with a row for each part.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from hotloop.backends import runtime
 from hotloop.batches.dtypes import Array, widen
-from hotloop.batches.rows import weighted
-from hotloop.certainty.columns import Stacked
+from hotloop.certainty.columns import Column, Stacked
 from hotloop.states import row_terms
 from hotloop.states.classes import ClassCounts, class_counts
 from hotloop.states.hits import Hits, hits
@@ -19,80 +21,50 @@ from hotloop.states.losses import logit_loss
 from hotloop.states.statistic import Request, Statistic
 from hotloop.states.totals import Total
 
-
-class Rows(NamedTuple):
-    """The rows that are not ignored."""
-
-    ids: Array  # of the parts
-    places: Array  # of each row's part among `ids`
-    labels: Array  # (rows, 1 or 2), as the statistic lists them
-    losses: Array | None
-    weight: Array | None
-
-    def sums(self, values: Array | None) -> Array:
-        return np.bincount(self.places, values, len(self.ids))
-
-    def seen(self) -> dict[str, Array]:
-        return {"rows" if self.weight is None else "weight": self.sums(self.weight)}
-
-
-def _hits(rows: Rows, classes: int) -> Stacked:
-    if rows.weight is not None:
-        return Stacked(rows.ids, Hits, {**rows.seen(), "hit_weight": rows.sums(rows.weight * rows.labels[:, 0])})
-    both = np.bincount(2 * rows.places + rows.labels[:, 0], minlength=2 * len(rows.ids)).reshape(-1, 2)
-    return Stacked(rows.ids, Hits, {"rows": both.sum(axis=1), "hits": both[:, 1]})
-
-
-def _losses(rows: Rows, classes: int) -> Stacked:
-    assert rows.losses is not None
-    with np.errstate(invalid="ignore"):
-        return Stacked(rows.ids, Total, {**rows.seen(), "total": rows.sums(weighted(rows.losses, rows.weight))})
-
-
-def _class_counts(rows: Rows, classes: int) -> Stacked:
-    label, predicted = rows.labels.T
-    first = rows.places * (classes + 1) + 1  # a row with a NaN predicts class -1, which gets a cell before the others
-
-    def counted(cells: Array, weight: Array | None, kinds: int = 1) -> Array:
-        size = len(rows.ids) * (classes + 1) * kinds
-        return np.bincount(cells, weight, size).reshape(len(rows.ids), classes + 1, kinds)[:, 1:]
-
-    def table(weight: Array | None) -> Array:
-        true = counted(2 * (first + label) + (label == predicted), weight, 2)
-        return np.stack([true[..., 1], counted(first + predicted, weight)[..., 0], true[..., 0] + true[..., 1]], axis=2)
-
-    counts = table(None)
-    if rows.weight is None:
-        return Stacked(rows.ids, ClassCounts, {"rows": counts[..., 2].sum(axis=1), "counts": counts})
-    named = counts.any(axis=2, keepdims=True)
-    return Stacked(rows.ids, ClassCounts, {**rows.seen(), "weighted": np.concatenate([table(rows.weight), named], 2)})
-
-
-_WAYS: dict[Statistic, tuple[Statistic, Callable[[Rows, int], Stacked]]] = {
-    hits: (row_terms.row_hits, _hits),
-    class_counts: (row_terms.row_classes, _class_counts),
-    logit_loss: (row_terms.row_logit_losses, _losses),
-}
+_LISTINGS = {hits: row_terms.row_hits, class_counts: row_terms.row_classes, logit_loss: row_terms.row_logit_losses}
 
 
 def request_for(request: Request) -> Request | None:
     """What lists the terms of this request's statistic, in the same pass."""
-    if request.statistic not in _WAYS or request.task == "multilabel":
+    if request.statistic not in _LISTINGS or request.task == "multilabel":
         return None
-    return replace(request, statistic=_WAYS[request.statistic][0])
+    return replace(request, statistic=_LISTINGS[request.statistic])
 
 
 def arrays_of(listed: Kept, weight: Array | None) -> tuple[Array | None, ...]:
-    return listed.labels.reshape(listed.rows, -1), listed.values if len(listed.values) else None, weight
+    """Labels, losses and weights, none of which the caller of `update` can overwrite."""
+    own_weight = None if weight is None else np.array(widen(weight))
+    return listed.labels.reshape(listed.rows, -1), listed.values if len(listed.values) else None, own_weight
 
 
-def summed(statistic: Statistic, classes: int, ids: Array, places: Array, arrays: tuple[Array | None, ...]) -> Stacked:
-    """`arrays` are from `arrays_of`."""
-    labels = arrays[0]
-    assert labels is not None
-    if arrays[2] is not None:
-        arrays = *arrays[:2], widen(arrays[2])
-    if labels.min() < 0:
-        counts = labels[:, 0] >= 0
-        places, arrays = places[counts], tuple(None if each is None else each[counts] for each in arrays)
-    return _WAYS[statistic][1](Rows(ids, places, *arrays), classes)  # type: ignore[arg-type]
+@dataclass(frozen=True)
+class FromTerms:
+    """The cells of a part are its misses and hits; or its rows and their loss; or for each class its hits, misses and
+    false alarms, and with weights whether any row named it.
+    """
+
+    column: int
+    statistic: Statistic
+    classes: int
+    is_weighted: bool
+
+    def table(self, parts: int) -> Array:
+        cells = (self.classes, 3 + self.is_weighted) if self.statistic is class_counts else (2,)
+        return np.zeros((parts, *cells), np.float64 if self.is_weighted or self.statistic is logit_loss else np.int32)
+
+    def stacked(self, ids: Array, table: Array) -> Stacked:
+        kind, seen = (np.float64, "weight") if self.is_weighted else (np.int64, "rows")
+        if self.statistic is logit_loss:
+            return Stacked(ids, Total, {seen: table[:, 0].astype(kind), "total": table[:, 1]})
+        cells = table.astype(kind)
+        if self.statistic is class_counts:
+            cells[..., 1], cells[..., 2] = cells[..., 0] + cells[..., 2], cells[..., 0] + cells[..., 1]
+            fields = {seen: cells[..., 2].sum(axis=1), "weighted" if self.is_weighted else "counts": cells}
+            return Stacked(ids, ClassCounts, fields)
+        return Stacked(ids, Hits, {seen: cells.sum(axis=1), "hit_weight" if self.is_weighted else "hits": cells[:, 1]})
+
+    def __call__(self, ids: Array, places: Array, arrays: tuple[Any, ...]) -> dict[int, Column]:
+        table, samples, (labels, losses, weight) = self.table(len(ids)), np.zeros(len(ids), np.int64), arrays
+        codes, each = places.astype(np.int64, copy=False), np.arange(len(ids), dtype=np.int64)
+        runtime.core.certainty.add_terms(samples, codes, each, None, 1, weight, [(labels, losses, table)])
+        return {self.column: self.stacked(ids, table)}

@@ -23,7 +23,7 @@ from hotloop.metrics.base import Metric, Stream
 from hotloop.metrics.eager import eager
 from hotloop.metrics.metric_set import MetricSet
 from hotloop.metrics.mistakes import unknown_option
-from hotloop.states import storage
+from hotloop.states import accumulator, storage
 from hotloop.states.accumulator import Accumulator, add_to_all, states_of
 from hotloop.states.state import State, merge_all
 from hotloop.states.statistic import Input, Statistic
@@ -68,15 +68,15 @@ class _Wrapper(Stream[Any]):
 
     def update(self, *batch: Any, **named: Any) -> None:
         """Add a batch, with the metric's arguments and the wrapper's own. Bad input raises, and adds nothing."""
-        self._add(batch, named)
+        self._add(batch, named, reports=False)
 
     @eager
     def __call__(self, *batch: Any, **named: Any) -> Any:
         """Add a batch, and return that batch's own result."""
-        return self._report(self._add(batch, named))
+        return self._report(self._add(batch, named, reports=True))
 
     @eager
-    def _add(self, batch: tuple[Any, ...], named: dict[str, Any]) -> list[State]:
+    def _add(self, batch: tuple[Any, ...], named: dict[str, Any], reports: bool) -> list[State]:
         takes_target, models = self._feed.takes_target, self._scheme.models
         first = "preds" if takes_target else "values"
         names = ([first] if models == 1 else [f"{first}_a", f"{first}_b"]) + ["target"] * takes_target
@@ -87,15 +87,19 @@ class _Wrapper(Stream[Any]):
             usage = ", ".join([*names, *(f"{name}=..." for name in keywords)])
             raise TypeError(f"{self!r} takes update({usage}).{unknown}")
         target, weight = given[-1] if takes_target else None, named.pop("weight", None)
-        wholes, parts = self._splitter.measure(given[:models], target, weight, named, self._parts.end)
-        add_to_all(self._accumulators, states := [*wholes, parts])
+        wholes, piece = self._splitter.measure(given[:models], target, weight, named)
+        with accumulator.lock:
+            if piece and not reports and (steps := self._parts.counting(piece)):
+                add_to_all(self._accumulators[:-1], wholes, also=steps)
+                return []
+        add_to_all(self._accumulators, states := [*wholes, self._splitter.parts_of(piece, self._parts.end)])
         return states
 
     def _read_as_a_member(self, preds: Any, target: Any, weight: Any, **keywords: Any) -> Parts:
         """In a set or a window, which feed the other accumulators themselves."""
         if self._scheme.models > 1:
             raise TypeError("Paired takes two predictions, so it fits in no set or window. Use Paired(MetricSet(...)).")
-        return self._splitter.measure([preds], target, weight, keywords, self._parts.end)[1]
+        return self._splitter.parts_of(self._splitter.measure([preds], target, weight, keywords)[1], self._parts.end)
 
     def _value(self, states: Sequence[Any]) -> Any:
         *wholes, parts = states

@@ -140,10 +140,10 @@ def _holding(accumulator: Accumulator, parts: Parts, read_until: int, width: Any
     return partial(setattr, accumulator, "held", held), partial(setattr, accumulator.fixed, "width", width)
 
 
-def add_to_all(accumulators: Sequence[Accumulator], states: Sequence[State]) -> None:
+def add_to_all(accumulators: Sequence[Accumulator], states: Sequence[State], also: Iterable[Step] = ()) -> None:
     """Each state is that of a batch; or of another metric, which for a window is its `Recent`."""
     with lock:
-        steps: list[Step] = []
+        steps = list(also)
         for each, state in zip(accumulators, states, strict=True):
             each.check_width(state.width)
             if isinstance(state, Recent):
