@@ -4,6 +4,8 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <cstring>
+
 #include "python/import.h"
 
 namespace nb = nanobind;
@@ -78,12 +80,20 @@ struct Column {
   }
 };
 
+// As hotloop.certainty.table.Drawing: each number gives four places of the stream their 16 bits.
+uint64_t drawn(uint64_t number) {
+  number += 0x9E3779B97F4A7C15;
+  number = (number ^ (number >> 30)) * 0xBF58476D1CE4E5B9;
+  number = (number ^ (number >> 27)) * 0x94D049BB133111EB;
+  return number ^ (number >> 31);
+}
+
 using Given = std::vector<std::tuple<nb::handle, nb::handle, nb::handle>>;
 
-// A row's part is slices[its code] * buckets + its 16 random bits scaled to the buckets. It keeps the GIL, and cannot
-// fail once it has begun to add, so a batch is added whole.
-void add_terms(nb::handle samples_, nb::handle codes_, nb::handle slices_, nb::handle bits_, int64_t buckets,
-               nb::handle weight_, const Given& given) {
+// A row's part is slices[its code] * buckets + its 16 bits scaled to the buckets. Without `bits`, they are drawn from
+// the place `start` on. It keeps the GIL, and cannot fail once it has begun to add, so a batch is added whole.
+void add_terms(nb::handle samples_, nb::handle codes_, nb::handle slices_, nb::handle bits_, nb::handle weight_,
+               const Given& given, int64_t buckets, uint64_t seed, uint64_t start) {
   require(!given.empty() && buckets >= 1 && buckets <= 1 << 16);
   const int64_t n = Dense(std::get<0>(given[0])).rows, parts = Dense(samples_).rows, keys = Dense(slices_).rows;
   int64_t* const samples = Dense(samples_).as<int64_t>(DType::i64, parts);
@@ -100,11 +110,17 @@ void add_terms(nb::handle samples_, nb::handle codes_, nb::handle slices_, nb::h
     columns.push_back({labels.as<int32_t>(DType::i32, n), losses.as<double>(DType::f64, n), labels.width == 2, table});
   }
   int64_t part[kRowsAtOnce];
+  uint16_t random[kRowsAtOnce + 8] = {};
   for (int64_t first = 0; first < n; first += kRowsAtOnce) {
     const int64_t count = std::min(kRowsAtOnce, n - first);
+    for (int64_t r = 0; !bits && buckets > 1 && r < count + 4; r += 4) {
+      const uint64_t four = drawn(drawn(seed) + (start + first + r) / 4);
+      std::memcpy(random + r, &four, sizeof four);
+    }
+    const uint16_t* const own = bits ? bits + first : random + start % 4;
     for (int64_t r = 0; r < count; ++r) {
       const int64_t slice = slices[codes ? std::min<uint64_t>(codes[first + r], keys - 1) : 0];
-      ++samples[part[r] = slice * buckets + (bits ? bits[first + r] * buckets >> 16 : 0)];
+      ++samples[part[r] = slice * buckets + (own[r] * buckets >> 16)];
     }
     for (const Column& column : columns) {
       if (column.table.dtype == DType::f64) column.add<double>(part, first, count, weight);
@@ -113,12 +129,26 @@ void add_terms(nb::handle samples_, nb::handle codes_, nb::handle slices_, nb::h
   }
 }
 
+// Marks each key's place, in one read. False if one has no place.
+bool mark_keys(nb::handle keys_, nb::handle marks_) {
+  const int64_t n = Dense(keys_).rows, places = Dense(marks_).rows;
+  const int64_t* const keys = Dense(keys_).as<int64_t>(DType::i64, n);
+  uint16_t* const marks = Dense(marks_).as<uint16_t>(DType::u16, places);
+  for (int64_t r = 0; r < n; ++r) {
+    if (uint64_t(keys[r]) >= uint64_t(places)) return false;
+    marks[keys[r]] = 1;
+  }
+  return true;
+}
+
 }  // namespace
 
 void bind_certainty(nb::module_& core) {
-  const auto optional = [] { return nb::arg().none(); };
+  const nb::arg needed;
+  const auto optional = nb::arg().none();
   core.def_submodule("certainty")
-      .def("add_terms", add_terms, nb::arg(), optional(), nb::arg(), optional(), nb::arg(), optional(), nb::arg());
+      .def("mark_keys", mark_keys)
+      .def("add_terms", add_terms, needed, optional, needed, optional, optional, needed, needed, needed, needed);
 }
 
 }  // namespace hotloop

@@ -55,8 +55,10 @@ class retrieval:  # a submodule; see csrc/retrieval/bind.cpp
 class certainty:  # a submodule; see csrc/certainty/bind.cpp
     @staticmethod
     def add_terms(
-        samples: Any, codes: Any, slices: Any, bits: Any, buckets: int, weight: Any, columns: list[Any], /
+        counts: Any, codes: Any, slices: Any, bits: Any, weight: Any, columns: Any, buckets: int, seed: int, at: int, /
     ) -> None: ...
+    @staticmethod
+    def mark_keys(keys: Any, marks: Any, /) -> bool: ...
 
 class image:  # a submodule; see csrc/image/bind.cpp
     @staticmethod

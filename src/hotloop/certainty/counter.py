@@ -36,11 +36,10 @@ class Counter(State):
         numbers = {key: number for number, key in enumerate(new, len(self.keys))}
         slices = np.array([numbers[key] if key in new else self.keys[key] for key in piece.keys], np.int64)
         codes = np.require(piece.slices.codes, np.int64, "CA") if piece.slices else None
-        bits = piece.bits if piece.is_grouped or self.drawing.buckets == 1 else self.drawing.bits(start, piece.samples)
         columns = [(*arrays[:2], table) for (_, arrays), table in zip(piece.jobs, self.tables, strict=True)]
         weight, add = piece.jobs[0][1][2], runtime.core.certainty.add_terms
         return [
-            partial(add, self.counts, codes, slices, bits, self.drawing.buckets, weight, columns),
+            partial(add, self.counts, codes, slices, piece.bits, weight, columns, *self.drawing, start),
             partial(self.keys.update, numbers),
             partial(setattr, self, "samples", self.samples + piece.samples),
         ]

@@ -58,11 +58,6 @@ def _holds(metric: Metric[Any], name: str) -> bool:
     return next(name in vars(kind) for kind in type(metric).__mro__ if name in vars(kind) or "transform" in vars(kind))
 
 
-def _jumps(metric: Metric[Any]) -> bool:
-    """Whether its value is that of one chosen point of a curve."""
-    return False
-
-
 def _words(metric: Metric[Any]) -> tuple[str, str]:
     """For a difference above 0, and for one below."""
     if metric.higher_is_better is None or not _holds(metric, "higher_is_better"):
@@ -125,7 +120,7 @@ class _Analysis:
             if len({vars(whole)["width"] for whole in self.wholes}) == 1:
                 return spread.delong(metric, self.models, by_bucket=not rows_are_samples), everywhere
         count = self.models[0].affordable()
-        if _jumps(metric):
+        if metric._jumps:
             models = [each.folded(min(count, 128)) for each in self.models]
 
             def value_of(chosen: Sequence[int]) -> Any:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hotloop.backends import runtime
 from hotloop.batches.arrays import as_array
 from hotloop.batches.dtypes import BFLOAT16, Array, widen
 
@@ -95,7 +96,7 @@ def _columns(value: Any, name: str, samples: int, target: Any) -> tuple[list[Arr
             f"The batch has {samples} samples on its first axis, but {name} is {' and '.join(map(str, shapes)) or {}}. "
             "Give one key for each sample, or a single key for them all."
         )
-    return [np.broadcast_to(column, samples) for column in columns], several is not None
+    return [column if column.ndim else np.broadcast_to(column, samples) for column in columns], several is not None
 
 
 def _columns_of_nested(value: Any, name: str, samples: int) -> Any:
@@ -122,12 +123,10 @@ def _array(column: Any, name: str) -> Array:
 
 
 def _coded(column: Array, most: float = MOST_SLICES) -> Coded:
-    if column.dtype.kind in "iu" and (low := int(column.min())) + len(column) > (high := int(column.max())):
-        offsets = column if low == 0 else np.subtract(column, column.dtype.type(low), dtype=np.int64, casting="unsafe")
-        offsets, occurs = offsets.astype(np.intp, copy=False), np.zeros(high - low + 1, bool)
-        occurs[offsets] = True
-        found: Any = np.flatnonzero(occurs).astype(column.dtype) + column.dtype.type(low)
-        codes = offsets if len(found) == len(occurs) else (np.cumsum(occurs, dtype=np.int32) - 1)[offsets]
+    found: Any
+    if (marks := _marks_of_small_integers(column)) is not None:
+        found = np.flatnonzero(marks)
+        codes = column if len(found) > found[-1] else (np.cumsum(marks, dtype=np.int64) - 1).take(column)
     elif column.dtype.kind in "iufbMm":
         found, codes = np.unique(column, return_inverse=True)
     else:
@@ -144,6 +143,14 @@ def _coded(column: Array, most: float = MOST_SLICES) -> Coded:
     places = {}
     renumbered = np.array([places.setdefault(_plain(item), len(places)) for item in found], np.int32)
     return Coded(list(places), renumbered[codes])
+
+
+def _marks_of_small_integers(column: Array) -> Array | None:
+    """Which of the numbers from 0 occur, in a tenth of the time of sorting them. None for other keys."""
+    if column.dtype.kind not in "iu" or not runtime.sorts_natively():
+        return None
+    marks = np.zeros(min(len(column), 2**14), np.uint16)
+    return marks if runtime.core.certainty.mark_keys(np.require(column, np.int64, "CA"), marks) else None
 
 
 def _hashable(item: Any) -> Any:

@@ -92,8 +92,11 @@ class Drawing(NamedTuple):
     seed: int
 
     def bits(self, start: int, count: int) -> Array:
-        drawn = np.random.PCG64(self.seed).advance(start // 4).random_raw(count // 4 + 2)
-        return np.asarray(drawn.view(np.uint16)[start % 4 :][:count])
+        """csrc/certainty/bind.cpp draws the same."""
+        numbers = mixed(np.array([self.seed], np.uint64)) + np.arange(
+            start // 4, (start + count) // 4 + 1, dtype=np.uint64
+        )
+        return mixed(numbers).view(np.uint16)[start % 4 :][:count]
 
 
 def measured(pieces: Sequence[Piece], drawing: Drawing, start: int) -> Table:

@@ -66,5 +66,5 @@ class FromTerms:
     def __call__(self, ids: Array, places: Array, arrays: tuple[Any, ...]) -> dict[int, Column]:
         table, samples, (labels, losses, weight) = self.table(len(ids)), np.zeros(len(ids), np.int64), arrays
         codes, each = places.astype(np.int64, copy=False), np.arange(len(ids), dtype=np.int64)
-        runtime.core.certainty.add_terms(samples, codes, each, None, 1, weight, [(labels, losses, table)])
+        runtime.core.certainty.add_terms(samples, codes, each, None, weight, [(labels, losses, table)], 1, 0, 0)
         return {self.column: self.stacked(ids, table)}

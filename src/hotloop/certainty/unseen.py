@@ -49,7 +49,7 @@ def knows_classes(metric: Metric[Any], whole: State) -> bool:
 def of_rare_classes(
     metric: Metric[Any], buckets: Buckets, whole: State, value_of: Callable[[State], Array], design: Design, rare: int
 ) -> Array:
-    """How far each interval must at least reach down and up, as (2, entries). A class is rare below `rare` units."""
+    """How far each interval must at least reach down and up, as (2, entries). Under `rare` units is rare."""
     value = value_of(whole)
     if isinstance(whole, ClassCounts):
         return _of_counts(buckets, whole, lambda state: np.nan_to_num(value_of(state) - value), design, rare)

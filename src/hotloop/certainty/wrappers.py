@@ -139,6 +139,7 @@ class _Wrapper(Stream[Any]):
 
     @eager
     def _lines(self) -> list[tuple[str, int | None, Line]]:
+        self._warn_if_one_rank()
         *_, parts = states = states_of(self._accumulators)
         result = self._value(states)
         slices = result if self._scheme.is_sliced else {(): result}
@@ -310,6 +311,7 @@ class BySlice(_Wrapper):
     @eager
     def overall(self) -> Any:
         """The result of all the slices together."""
+        self._warn_if_one_rank()
         parts: Any
         *wholes, parts = states_of(self._accumulators)
         if self._confidence is None or parts.table is None:

@@ -193,6 +193,7 @@ class Metric(Stream[Value]):
 
     higher_is_better: ClassVar[bool | None] = None  # None where neither direction is
     _bounds: ClassVar[tuple[float, float]] = (-math.inf, math.inf)  # of its values, and so of their intervals
+    _jumps: ClassVar[bool] = False  # with single samples, as a threshold does, which the jackknife would misjudge
     _statistic: ClassVar[Statistic]  # or override `_request`
 
     @eager

@@ -62,6 +62,8 @@ class Points(NamedTuple):
 
 
 class _OperatingPoint(OfRankings):
+    _jumps = True
+
     @abstractmethod
     def _point(self, points: Points) -> tuple[float, float]: ...
 

@@ -9,7 +9,6 @@ import torch
 
 from hotloop.metrics.base import Stream
 from hotloop.metrics.metric_set import MetricSet
-from hotloop.metrics.window import Window
 
 
 def batches_in(outputs: Any, labels: Any, is_batch: bool) -> Iterable[tuple[Any, Any]]:
@@ -48,10 +47,10 @@ def shifted(preds: Any, target: Any) -> tuple[Any, Any]:
 
 
 def members_of(metric: Any) -> list[Any]:
-    """The single metrics inside sets and windows."""
+    """The single metrics inside sets, windows and other wrappers."""
     if isinstance(metric, MetricSet):
         return [each for member in metric.values() for each in members_of(member)]
-    return members_of(metric._metric) if isinstance(metric, Window) else [metric]
+    return [metric] if metric._inner() is None else members_of(metric._inner())
 
 
 def as_small_as(target: Any, preds: Any, metric: Stream[Any]) -> Any:

@@ -10,14 +10,16 @@ from typing import Any
 import numpy as np
 import torch
 
+from hotloop.batches.arrays import as_array
 from hotloop.caller import warn
+from hotloop.certainty import Estimate
 from hotloop.extras import require
 from hotloop.feed import Feed
 from hotloop.integrations.distributed import synced
 from hotloop.integrations.transformers.batches import as_small_as, batches_in, logits_among, members_of, shifted
 from hotloop.integrations.transformers.decoding import checked_tokenizer, decoded, predicted_ids
 from hotloop.integrations.transformers.generation import doubt_of_generation, doubt_of_prompts
-from hotloop.integrations.transformers.padding import without_padding
+from hotloop.integrations.transformers.padding import IGNORED, without_padding
 from hotloop.integrations.transformers.sequences import Habits, habits_of
 from hotloop.metrics.base import Stream
 from hotloop.metrics.custom import CustomMetric
@@ -30,11 +32,17 @@ _FLATTENED = (
 )
 
 
+class _Arguments(dict[str, Any]):
+    def first(self, samples: int) -> _Arguments:
+        return _Arguments({name: None if each is None else each[:samples] for name, each in self.items()})
+
+
 class ComputeMetrics:
     """Pass it to the Trainer as `compute_metrics`, and its `preprocess` as `preprocess_logits_for_metrics`.
 
     `causal` says whether position i predicts label i + 1, as in a decoder-only language model. `select(outputs,
-    labels)` returns the `(preds, target)` to score, where they are not the logits and the labels. `padded` says
+    labels)` returns the `(preds, target)` to score, where they are not the logits and the labels; or a dict of
+    all the arguments of `update`, such as `by`, which are then neither shifted nor freed of padding. `padded` says
     whether a label of -100 is padding, which regression and a CustomMetric can leave open. `tokenizer` decodes
     generated ids and labels for a text metric. `metric` is copied; `latest` is that copy as the last evaluation left
     it, over all processes.
@@ -51,7 +59,7 @@ class ComputeMetrics:
         metric: Stream[Any],
         *,
         causal: bool,
-        select: Callable[[Any, Any], tuple[Any, Any]] | None = None,
+        select: Callable[[Any, Any], tuple[Any, Any] | Mapping[str, Any]] | None = None,
         padded: bool | None = None,
         tokenizer: Any = None,
     ) -> None:
@@ -73,6 +81,7 @@ class ComputeMetrics:
         self._evaluation = evaluation
         self._metric = copy.deepcopy(self._empty)
         self._is_preprocessed = False
+        self._sequences = 0
 
     def preprocess(self, logits: Any, labels: Any) -> Any:
         """Scores this process's batch, and leaves the Trainer only the predicted labels to gather and hold."""
@@ -118,7 +127,13 @@ class ComputeMetrics:
             self._start(evaluation)
 
     def _pair(self, outputs: Any, labels: Any) -> tuple[Any, Any]:
-        preds, target = self._select(outputs, labels) if self._select else (logits_among(outputs, labels), labels)
+        """A dict of arguments stands in for preds, and its first for the target, which gives the batch's length."""
+        chosen = self._select(outputs, labels) if self._select else (logits_among(outputs, labels), labels)
+        if isinstance(chosen, Mapping):
+            if self._causal or self._tokenizer is not None:
+                raise ValueError("A dict from select= goes to update as it is. Pass causal=False and no tokenizer.")
+            return _Arguments(chosen), next(iter(chosen.values()))
+        preds, target = chosen
         return preds if self._tokenizer is None else predicted_ids(preds, self._tokenizer), target
 
     def _add(self, preds: Any, target: Any, first_row: int | None) -> None:
@@ -128,7 +143,10 @@ class ComputeMetrics:
         if is_sharded and state.end_of_dataloader and state.remainder > 0:
             # accelerate fills up the last batch with repeats, and Seq2SeqTrainer leaves them in after gathering.
             real = max(state.remainder - first_row, 0)
-            preds, target = preds[:real], target[:real]
+            preds, target = preds.first(real) if isinstance(preds, _Arguments) else preds[:real], target[:real]
+        if isinstance(preds, _Arguments):
+            self._metric.update(**preds)
+            return
         if self._tokenizer is not None:
             self._warn_once(None if self._select else doubt_of_prompts())
             preds, target = decoded(preds, self._tokenizer, False), decoded(target, self._tokenizer, True)
@@ -148,11 +166,24 @@ class ComputeMetrics:
             if own.counts_sequences and not own.skips_padding and batch[1] is not target:
                 self._warn_once(_FLATTENED.format(type(member).__name__))
         if batch[1] is target or len(rest) == len(members):
-            self._metric.update(*(batch if self._takes_target else batch[:1]))
+            self._metric.update(*(batch if self._takes_target else batch[:1]), **self._groups(target, batch[1]))
             return
+        if len(members) != len(self._metric._accumulators):
+            raise ValueError("Inside Bootstrap, the members of a set must all skip padding. Pass ignore_index=-100.")
         for skips, arrays in (False, batch), (True, (preds, target)):
             pairs = zip(self._metric._accumulators, habits, strict=True)
             Feed([each for each, own in pairs if own.skips_padding == skips]).take((*arrays, None), {}, True, False)
+
+    def _groups(self, target: Any, without: Any) -> dict[str, Any]:
+        """Once the padding is gone, each token is a sample. Bootstrap must still keep a sequence's together."""
+        if getattr(target, "ndim", 0) < 2 or not any("group" in each.keywords for each in self._metric._feed.inputs):
+            return {}
+        kept = np.ones(len(target), bool) if without is target else as_array(target != IGNORED, "labels")
+        while kept.sum() != len(without):  # a token of several outputs
+            kept = kept.any(axis=-1)
+        first = (accelerate.PartialState().process_index << 40) + self._sequences
+        self._sequences += len(target)
+        return {"group": first + np.nonzero(kept)[0]}
 
     def _habits_for(self, preds: Any, target: Any) -> list[Habits]:
         members = members_of(self._empty)
@@ -176,7 +207,8 @@ class ComputeMetrics:
             metric = synced(metric)
         self.latest = metric.local()  # it holds every process's batches, gathered by the Trainer or synced above
         value = metric.compute()
-        path = () if isinstance(value, Mapping) else (type(metric).__name__.lower(),)
+        name = metric._title() if isinstance(value, Estimate) else type(metric).__name__
+        path = () if isinstance(value, Mapping) else (str(name).lower(),)
         return _logged(path, metric._labelled(value), value)
 
 
