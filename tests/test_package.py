@@ -16,7 +16,8 @@ import pytest
 from places import ROOT
 
 import hotloop as hl
-import hotloop.metrics
+
+FAMILIES = "retrieval", "text", "image", "detection"
 
 
 def run(code):
@@ -29,7 +30,7 @@ def test_the_import_loads_nothing_heavier_than_numpy():
 
 
 def test_the_imports_of_the_metric_engine_point_down_and_in_no_circle():
-    layers = ["batches", "states", "backends", "feed", "metrics", "text", "integrations", "bench"]
+    layers = ["batches", "states", "backends", "feed", "metrics", *FAMILIES, "certainty", "integrations", "bench"]
     source = Path(hl.__file__).parent
     files = {
         ".".join(path.relative_to(source.parent).with_suffix("").parts).removesuffix(".__init__"): path
@@ -99,12 +100,15 @@ def test_the_stub_names_what_the_extension_has():
 
 
 def test_docstring_examples():
-    modules = [each for p in (hotloop.metrics, hl.text) for each in pkgutil.iter_modules(p.__path__, f"{p.__name__}.")]
+    packages = [getattr(hl, name) for name in ("metrics", "certainty", *FAMILIES)]
+    modules = [each for p in packages for each in pkgutil.iter_modules(p.__path__, f"{p.__name__}.")]
     results = [doctest.testmod(importlib.import_module(module.name)) for module in modules]
     assert sum(result.failed for result in results) == 0 < sum(result.attempted for result in results)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/metrics.md", "docs/states.md", "docs/migration.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", *(f"docs/{name}.md" for name in ["metrics", "families", "certainty", "states", "migration"])]
+)
 def test_examples_in_the_docs(page):
     text = (ROOT / page).read_text().replace("```", "")
     example = doctest.DocTestParser().get_doctest(text, {}, page, page, 0)

@@ -66,6 +66,7 @@ CASES = {
     "grouped-mae": Case(hl.MAE, patients),
     "perplexity": Case(partial(hl.Perplexity, from_logits=True), sequences),
     "ndcg": Case(partial(hl.retrieval.NDCG, k=10), queries),
+    "precision-at-recall": Case(partial(hl.PrecisionAtRecall, min_recall=0.8), scores),
     "paired-accuracy": Case(hl.Accuracy, equals, is_paired=True),
     "paired-auroc": Case(hl.AUROC, partial(scores, models=2), is_paired=True),
 }

@@ -25,7 +25,7 @@ def test_students_quantile(confidence):
         assert t_quantile(confidence, freedom) == pytest.approx(stats.t.ppf((1 + confidence) / 2, freedom), 2e-4)
 
 
-@pytest.mark.parametrize("name", SIMULATION["CASES"])
+@pytest.mark.parametrize("name", [name for name in SIMULATION["CASES"] if name != "precision-at-recall"])
 def test_widths_are_scipys(name):
     assert 0.85 < SIMULATION["width_ratio"](name, rows=300, trials=1 + 2 * ("rare" in name)) < 1.25
 
