@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     from hotloop.meter import Meter as Meter
     from hotloop.tuning import tune as tune
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 moved.install()
 

@@ -113,7 +113,7 @@ def test_all_right_or_all_wrong_gets_clopper_and_pearsons_bound(rows):
 @pytest.mark.parametrize("misses", [1, 2, 5])
 def test_a_few_misses_reach_as_far_as_the_exact_interval(misses):
     found = hl.Bootstrap(hl.Accuracy())((np.arange(500) >= misses) * 1, np.ones(500, int))
-    assert 0.95 < found.low <= stats.binomtest(500 - misses, 500).proportion_ci().low
+    assert 0 <= stats.binomtest(500 - misses, 500).proportion_ci().low - found.low < 0.004
 
 
 def test_all_right_in_twenty_groups_counts_twenty():

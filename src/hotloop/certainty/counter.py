@@ -35,7 +35,7 @@ class Counter(State):
         new = dict.fromkeys(key for key in piece.keys if key not in self.keys)
         numbers = {key: number for number, key in enumerate(new, len(self.keys))}
         slices = np.array([numbers[key] if key in new else self.keys[key] for key in piece.keys], np.int64)
-        codes = np.require(piece.slices.codes, np.int64, "CA") if piece.slices else None
+        codes = np.require(piece.slices.codes, np.int64, ["C", "A"]) if piece.slices else None
         columns = [(*arrays[:2], table) for (_, arrays), table in zip(piece.jobs, self.tables, strict=True)]
         weight, add = piece.jobs[0][1][2], runtime.core.certainty.add_terms
         return [

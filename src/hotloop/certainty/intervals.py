@@ -98,8 +98,12 @@ class _Analysis:
         if isinstance(self.wholes[0], Largest):
             return nothing, nothing, np.full(len(nothing), _EXTREME)
         found, models_vary = self._spread()
-        is_constant = found.error <= self.rounding
-        reach = self._reach(np.where(is_constant, 0, found.error * t_quantile(design.confidence, found.freedom)))
+        error = np.where(found.error <= self.rounding, 0, found.error)
+        usual, wide = (error * t_quantile(design.confidence, each) for each in found[1:])
+        reach = self._reach(wide)
+        if not self.is_paired:  # near a bound of a share, the log-odds already allow for the few outcomes
+            enough = np.minimum(reach, np.maximum(self._reach(usual), wide))
+            reach = np.where(np.isfinite(self.most - self.least), enough, reach)
         reach = np.maximum(reach, self._reach_of_rare_classes())
         if (is_open := (reach.max(axis=0) <= self.rounding) & np.isfinite(self.value)).any():
             reach = np.where(is_open, self._reach_of_constants(models_vary), reach)

@@ -150,7 +150,7 @@ def _marks_of_small_integers(column: Array) -> Array | None:
     if column.dtype.kind not in "iu" or not runtime.sorts_natively():
         return None
     marks = np.zeros(min(len(column), 2**14), np.uint16)
-    return marks if runtime.core.certainty.mark_keys(np.require(column, np.int64, "CA"), marks) else None
+    return marks if runtime.core.certainty.mark_keys(np.require(column, np.int64, ["C", "A"]), marks) else None
 
 
 def _hashable(item: Any) -> Any:

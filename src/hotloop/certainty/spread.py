@@ -42,7 +42,8 @@ class Spread(NamedTuple):
     """Each array has a value for each entry of a result."""
 
     error: Array  # the standard error
-    freedom: Array  # its degrees of freedom
+    freedom: Array  # its degrees of freedom, by the number of independent parts
+    uneven_freedom: Array  # and fewer, where a few of those parts make up most of it
 
 
 def without_each(states: Sequence[State]) -> Iterator[State]:
@@ -69,7 +70,8 @@ def jackknife(left_out: Array, samples: Array | None, deciding: Array) -> Spread
         sizes, freedom = samples - samples.mean(), freedom - 1
         moves = moves - np.outer(sizes, sizes @ moves / (sizes @ sizes))
     error = np.sqrt(np.square(moves).sum(axis=0) * (len(moves) - 1) ** 2 / len(moves) / freedom)
-    return Spread(error, np.minimum(_freedom(moves), np.clip(deciding - 1, 1, freedom)))
+    each = np.clip(deciding - 1, 1, freedom)
+    return Spread(error, each, np.minimum(_freedom(moves), each))
 
 
 def half_sampled(value_of: Callable[[Sequence[int]], Array], buckets: int) -> Spread:
@@ -77,7 +79,7 @@ def half_sampled(value_of: Callable[[Sequence[int]], Array], buckets: int) -> Sp
     rng = np.random.RandomState(0)  # whose stream is the same in every NumPy
     halves = np.array([value_of(np.sort(rng.permutation(buckets)[: buckets // 2]).tolist()) for _ in range(200)])
     error = halves.std(axis=0, ddof=1) * math.sqrt(buckets // 2 / (buckets - buckets // 2))
-    return Spread(error, np.full(len(error), min(buckets - 1, 100.0)))
+    return Spread(error, *np.full((2, len(error)), min(buckets - 1, 100.0)))
 
 
 def _freedom(moves: Array) -> Array:
@@ -102,10 +104,11 @@ def delong(metric: Metric[Any], models: Sequence[Buckets], by_bucket: bool) -> S
         rows = np.array([vars(state)["rows"] for state in models[0].states])
         moves = np.add.reduceat(moves, (np.cumsum(rows) - rows)[rows > 0])
         moves *= math.sqrt(len(moves) / max(len(moves) - 1, 1))
-    freedom = np.minimum(_freedom(moves), max(len(moves) - 1, 1))
+    freedom = np.full(len(fewest), max(len(moves) - 1, 1)) if by_bucket else np.maximum(fewest - 1, 1)
+    uneven = np.minimum(_freedom(moves), freedom)
     if other and not by_bucket:
-        freedom = np.where(fewest >= 30, math.inf, freedom)  # DeLong's test as it is published
-    return Spread(np.sqrt(np.square(moves).sum(axis=0)), freedom)
+        uneven = np.where(fewest >= 30, math.inf, uneven)  # DeLong's test as it is published
+    return Spread(np.sqrt(np.square(moves).sum(axis=0)), freedom, uneven)
 
 
 def _placements(metric: Metric[Any], state: Kept) -> tuple[Array, Array]:

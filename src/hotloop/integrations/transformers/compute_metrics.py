@@ -178,7 +178,7 @@ class ComputeMetrics:
         """Once the padding is gone, each token is a sample. Bootstrap must still keep a sequence's together."""
         if getattr(target, "ndim", 0) < 2 or not any("group" in each.keywords for each in self._metric._feed.inputs):
             return {}
-        kept = np.ones(len(target), bool) if without is target else as_array(target != IGNORED, "labels")
+        kept: Any = np.ones(len(target), bool) if without is target else as_array(target != IGNORED, "labels")
         while kept.sum() != len(without):  # a token of several outputs
             kept = kept.any(axis=-1)
         first = (accelerate.PartialState().process_index << 40) + self._sequences
