@@ -93,9 +93,7 @@ class TestUpdate:
             batch = FAMILIES[family](SCORES[rows], LABELS[rows])
             metric.update(*tensors(*batch))
             host.update(*batch)
-        values = metric.compute()
-        for name, value in host.compute().items():
-            assert values[name] == pytest.approx(value, 1e-6), name
+        assert metric.compute_flat() == pytest.approx(host.compute_flat(), 1e-6)
 
     def test_members_with_other_settings_share_the_two_launches(self, launches):
         metric = hl.MetricSet({f"without {label}": hl.Accuracy(ignore_index=label) for label in range(3)})

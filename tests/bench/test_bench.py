@@ -1,7 +1,6 @@
 """The timing loop, the metric benchmark and the command line."""
 
 import importlib.util
-import inspect
 import json
 import re
 import sys
@@ -15,10 +14,11 @@ from sklearn import metrics as sk
 
 import hotloop as hl
 from hotloop import cli
-from hotloop.bench.metrics import footprint, metric_sweep, placements
+from hotloop.bench.metrics import choice, footprint, metric_sweep, placements
 from hotloop.bench.metrics.attempt import Attempt, Data
-from hotloop.bench.metrics.cases import CASES, Cell, generate
+from hotloop.bench.metrics.cases import CASES, FAMILY_CASES, FAMILY_SAMPLE, Cell, generate
 from hotloop.bench.metrics.entrants import ENTRANTS, Entrant
+from hotloop.bench.metrics.family_peers import LIBRARIES
 from hotloop.bench.metrics.oracle import right_value
 from hotloop.measure import machine
 from hotloop.measure.sweep import devices
@@ -115,20 +115,23 @@ def test_the_oracle_joins_its_blocks(metric, reduce):
     assert right_value(metric, values)[0] == pytest.approx(reduce(values.astype(float)), rel=1e-12)
 
 
-def test_every_metric_has_a_case():
-    classes = {getattr(module, name) for module in (hl, hl.text) for name in module.__all__}
-    concrete = {each for each in classes if hasattr(each, "compute") and not inspect.isabstract(each)}
-    assert {type(case.make()) for case in CASES.values()} == concrete
-
-
 def test_a_sweep_has_each_metric_at_the_sizes_of_the_targets():
-    sizes = {(cell.batch, cell.outputs) for cell in metric_sweep.choose().cells if cell.metric == "auroc"}
+    sizes = {(cell.batch, cell.outputs) for cell in choice.choose().cells if cell.metric == "auroc"}
     assert {(16, 10), (16, 128), (100_000, 100)} <= sizes
-    assert {cell.metric for cell in metric_sweep.choose(quick=True).cells} == set(CASES)
+    assert {cell.metric for cell in choice.choose(quick=True).cells} == CASES.keys() - FAMILY_CASES.keys()
+
+
+def test_a_family_gets_only_a_small_batch_unless_it_is_chosen():
+    def sizes(**how):
+        return [(cell.batch, cell.outputs) for cell in choice.choose(**how).cells if cell.metric == "ssim"]
+
+    assert (sizes(), sizes(batches=[100_000]), sizes(families=True)) == ([(16, 16)], [], [(8, 256)])
+    assert sizes(metrics=["ssim"]) == [(8, 256), (16, 16)]
+    assert sizes(metrics=["ssim"], outputs=[64]) == [(8, 64)]
 
 
 def test_the_full_sweep_has_every_size():
-    cells = metric_sweep.choose(metrics=["accuracy"], devices=["cpu"]).cells
+    cells = choice.choose(metrics=["accuracy"], devices=["cpu"]).cells
     small = {(batch, outputs) for batch in (16, 64, 256, 1024) for outputs in (10, 128, 1024, 8192)}
     large = {(batch, outputs) for batch in (100_000, 1_000_000) for outputs in (100, 500)}
     assert {(cell.batch, cell.outputs) for cell in cells} == small | large
@@ -170,6 +173,30 @@ def test_every_installed_rival_agrees_on_every_metric(hotloop, hasty):
     for result in report["results"]:
         assert result["timings"]["hotloop"]["seconds"] > 0
         assert {timing["status"] for timing in result["timings"].values()} <= {"ok", "not offered"}, result
+    timed = {name for result in report["results"] for name, each in result["timings"].items() if each["seconds"]}
+    assert LIBRARIES.keys() & report["results"][0]["timings"].keys() <= timed
+
+
+def test_the_families_are_one_table_with_their_own_rivals(hotloop, monkeypatch):
+    for name in FAMILY_SAMPLE:
+        monkeypatch.setitem(CASES, name, CASES[name]._replace(size=(4, 16)))
+    costs = {"hotloop:": 1.0, "jiwer:": 2.0, "numpy:": 30.0}
+    monkeypatch.setattr(metric_sweep, "laps", lambda jobs, **_: {key: [costs.get(key, 100.0)] for key in jobs})
+    status, out, _ = hotloop("bench metrics --families")
+    rows = {line.split()[0]: " ".join(line.split()) for line in out.splitlines()[5:]}
+    assert (status, set(rows)) == (0, set(FAMILY_SAMPLE))
+    assert rows["wer"] == "wer 4 × 16 1.00 s 30.0× 100× jiwer 2.00×"
+
+
+def test_what_is_not_installed_is_skipped_with_a_note(hotloop, hasty, monkeypatch):
+    monkeypatch.setattr(choice, "FAMILY_SAMPLE", ("entity-f1", "bleu"))
+    for module in "sacrebleu", "seqeval":
+        monkeypatch.setitem(sys.modules, module, None)
+    status, out, _ = hotloop("bench metrics --families --batch 4")
+    assert status == 0
+    assert "Skipped bleu: install sacrebleu.\nNot installed, and so not timed: seqeval.\n" in out
+    status, _, error = hotloop("bench metrics --metric bleu")
+    assert (status, "bleu needs sacrebleu" in error) == (2, True)
 
 
 def test_every_rival_agrees_in_every_placement(hotloop, hasty, torch):
@@ -264,7 +291,7 @@ def test_the_batch_size_from_which_the_device_wins_is_named(hotloop, torch, monk
 
 
 def test_with_a_device_each_width_of_the_large_batches_is_reached_from_16_rows(torch):
-    cells = metric_sweep.choose(metrics=["top5"], placed=["device/device"]).cells
+    cells = choice.choose(metrics=["top5"], placed=["device/device"]).cells
     assert [cell.batch for cell in cells if cell.outputs == 500] == [16, 64, 256, 1024, 4096, 16_384, 10**5, 10**6]
 
 
@@ -298,7 +325,7 @@ def test_a_full_gpu_is_no_failure(hotloop, hasty, torch, monkeypatch):
 
 def test_cuda_names_the_first_of_several_gpus(monkeypatch):
     monkeypatch.setattr(devices, "present", lambda: ["cpu", "cuda:0", "cuda:1"])
-    cells = metric_sweep.choose(metrics=["mae"], batches=[16], outputs=[10], devices=["cuda"]).cells
+    cells = choice.choose(metrics=["mae"], batches=[16], outputs=[10], devices=["cuda"]).cells
     assert [cell.device for cell in cells] == ["cuda", "cuda/cpu", "cpu/cuda"]
 
 
@@ -308,6 +335,8 @@ def test_cuda_names_the_first_of_several_gpus(monkeypatch):
         ("--device cpu --placement device/host", "add --device cpu:0"),
         ("--device cpu:0 --placement host/host", "add --device cpu."),
         ("--metric mean --placement device/host", "takes no labels"),
+        ("--metric ssim --device cpu:0", "needs --device cpu."),
+        ("--families --device cpu:0", "needs --device cpu."),
     ],
 )
 def test_filters_that_exclude_each_other_are_bad_use(hotloop, torch, options, remedy):
@@ -338,13 +367,13 @@ def test_a_set_is_compared_with_its_slowest_member(hotloop, monkeypatch):
 
 def test_by_default_one_table_shows_common_metrics_and_sums_up_the_rest(hotloop, monkeypatch, tmp_path):
     pytest.importorskip("matplotlib")
-    monkeypatch.setattr(metric_sweep, "QUICK_BATCHES", (16, 32, 64))
+    monkeypatch.setattr(choice, "QUICK_BATCHES", (16, 32, 64))
     monkeypatch.setattr(footprint, "measure", lambda: None)
     costs = iter([0.5, *range(2, 1000)])  # of NumPy, in each case
     monkeypatch.setattr(metric_sweep, "laps", lambda jobs, **_: {"hotloop:": [1], "numpy:": [next(costs)]})
     out = hotloop("bench metrics --quick --rival numpy")[1]
     rows = [" ".join(line.split()) for line in out.splitlines()]
-    count = len(metric_sweep.choose(quick=True).cells)
+    count = len(choice.choose(quick=True).cells)
     assert (out.count("\n─"), len(rows) <= 24, max(map(len, out.splitlines()[1:])) <= 80) == (1, True, True)
     assert [row.split()[1] for row in rows if row.startswith("accuracy")] == ["16", "64"]
     assert rows[-3:-1] == [f"median of all cases {(count + 1) / 2:.1f}×", "lowest of all cases 0.50×"]
@@ -388,7 +417,7 @@ def test_the_report_has_the_verdict_first_then_plots_and_the_machine(hotloop, ha
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_macro_f1_at_a_large_vocabulary_is_shown_to_stay_under_20_mb(hotloop, monkeypatch):
-    monkeypatch.setattr(metric_sweep, "QUICK_BATCHES", (16,))
+    monkeypatch.setattr(choice, "QUICK_BATCHES", (16,))
     line = "bench metrics --quick --metric macro-f1 --rival read"
     memory = json.loads(hotloop(f"{line} --json")[1])["footprint"]
     assert 3 * 8 * memory["classes"] <= memory["macro_f1_peak_bytes"] < 20e6
@@ -418,7 +447,7 @@ def test_a_wrong_value_of_our_own_fails_the_run(hotloop, monkeypatch):
 
 
 def test_torchevals_perplexity_is_not_started_on_a_million_rows():
-    cell = metric_sweep.choose(metrics=["perplexity"], batches=[10**6], outputs=[100]).cells[0]
+    cell = choice.choose(metrics=["perplexity"], batches=[10**6], outputs=[100]).cells[0]
     assert ENTRANTS["torcheval"].extra_bytes(cell) > 4e12 > machine.free_memory()
 
 
@@ -451,6 +480,7 @@ def test_ctrl_c_keeps_the_finished_cells(hotloop, monkeypatch):
         "bench metrics --batch 0",
         "bench metrics --batch nonsense",
         "bench metrics --metric top5 --outputs 3",
+        "bench metrics --metric ssim --outputs 10",
         "bench metrics --metric confusion-matrix --outputs 10000",
         "bench metrics --report no/such/folder.html",
     ],

@@ -12,10 +12,11 @@ from unittest import mock
 import numpy as np
 import pytest
 import ranks
-from every_metric import FAMILIES, Bias, assert_values
+from every_metric import FAMILIES, PUBLIC, Bias, assert_values, of_rankings
 from places import ROOT
 
 import hotloop as hl
+from hotloop.bench.metrics.inputs import shuffled_rows
 
 torch = pytest.importorskip("torch")
 sk = pytest.importorskip("sklearn.metrics")
@@ -59,6 +60,13 @@ def every_family(rank):
                 metrics.update(*batch_of(scores[rows], labels[rows]))
             totals.append((family, synced(metrics)))
     return totals
+
+
+def spread_queries(rank):
+    rows = shuffled_rows(*FAMILIES[of_rankings](*scores_and_labels(3)))
+    metrics, (scores, relevance, ids) = of_rankings(), (each[rank::3] for each in rows)
+    metrics.update(scores, relevance, query=ids)
+    return synced(metrics).compute()
 
 
 def many_scores():
@@ -249,6 +257,7 @@ def on_three(tmp_path_factory):
     checks = [
         whole_set,
         every_family,
+        spread_queries,
         other_states,
         far_apart_sums,
         collectives,
@@ -280,7 +289,11 @@ class TestThreeProcesses:
     def test_every_metric_gives_the_value_of_one_process_in_the_same_bits(self, on_three):
         for (family, total), *others in zip(*on_three[every_family], strict=True):
             assert_values(total.compute(), family, *scores_and_labels(3))
-            assert [other.state_dict() for _, other in others] == [total.state_dict()] * 2
+            assert {repr(other.state_dict()) for _, other in others} == {repr(total.state_dict())}  # NaN is in some
+
+    def test_the_rows_of_a_query_may_be_on_any_rank(self, on_three):
+        whole = of_rankings()(*FAMILIES[of_rankings](*scores_and_labels(3)))
+        assert on_three[spread_queries] == [pytest.approx(whole, 1e-12)] * 3
 
     def test_large_states_of_uneven_size_and_a_full_window_sync(self, on_three):
         scores, labels = many_scores()
@@ -337,10 +350,7 @@ class TestThreeProcesses:
 
 
 def test_the_families_hold_every_public_metric():
-    public = {getattr(module, name) for module in (hl, hl.text) for name in module.__all__}
-    public = {each for each in public if hasattr(each, "compute")}
-    used = {type(member) for family in FAMILIES for member in family().values()}
-    assert public - used == {hl.Metric, hl.MetricSet, hl.CustomMetric}
+    assert not PUBLIC - {type(member) for family in FAMILIES for member in family().values()}
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import ranks
-from every_metric import FAMILIES, assert_values, texts_of, with_arrays
+from every_metric import FAMILIES, flat_truth, texts_of, with_arrays
 from places import FIXTURES
 
 import hotloop as hl
@@ -206,8 +206,8 @@ class Everything(Model):
                 self.log_dict(metrics, on_step=True, on_epoch=True)
 
     def on_train_epoch_end(self):
-        for name, value in self.sets[-1].compute().items():
-            self.arrays.setdefault(f"{name}_epoch", []).append(value.numpy())
+        for name, value in self.sets[-1].compute_flat().items():
+            self.arrays.setdefault(f"{name}_epoch", []).append(value.item())
         self.sets[-1].reset()
 
 
@@ -217,19 +217,23 @@ def everything_resumed(rank, folder="everything", **options):
     return run.logger.values | model.arrays
 
 
+def assert_logged(logged, family, rows, suffix, at):
+    truth = flat_truth(family, SCORES[rows], LABELS[rows])
+    values = {name: logged[f"{family.__name__}/{name}{suffix}"][at] for name in truth}
+    assert values == pytest.approx(truth, 1e-12, nan_ok=suffix == "_step")
+
+
 def assert_both_epochs(logged, rows):
     for family in FAMILIES:
         for epoch in range(2):
-            values = {name: logged[f"{family.__name__}/{name}_epoch"][epoch] for name in family()}
-            assert_values(values, family, SCORES[rows], LABELS[rows])
+            assert_logged(logged, family, rows, "_epoch", epoch)
 
 
 def test_every_metric_is_logged_resumed_and_reset(tmp_path):
     logged = everything_resumed(0, tmp_path)
     assert_both_epochs(logged, slice(12))
     for family in FAMILIES.keys() - {with_arrays}:
-        last_step = {name: logged[f"{family.__name__}/{name}_step"][-1] for name in family()}
-        assert_values(last_step, family, SCORES[8:12], LABELS[8:12])
+        assert_logged(logged, family, slice(8, 12), "_step", -1)
 
 
 def test_a_window_goes_on_after_resuming_and_gives_its_running_value(tmp_path):

@@ -34,6 +34,9 @@ app.command()(train)
 def metrics(
     context: typer.Context,
     quick: Annotated[bool, typer.Option("--quick", help="Fewer sizes and rounds: under a minute.")] = False,
+    families: Annotated[
+        bool, typer.Option("--families", help="Time a sample of each family, at realistic sizes.")
+    ] = False,
     metric: Annotated[list[str] | None, typer.Option(help=f"Only these: {', '.join(CASES)}.")] = None,
     batch: Annotated[list[int] | None, typer.Option(min=1, max=10**15, help="Rows in a batch.")] = None,
     outputs: Annotated[list[int] | None, typer.Option(min=1, max=10**15, help="Classes or values in a row.")] = None,
@@ -53,6 +56,9 @@ def metrics(
     It prints one table of common metrics, or of those that you name. --all, --json and --report give every case, and a
     plain read of each large batch. With a GPU, it also names the batch size from which the GPU wins.
 
+    --families sets reports, rankings, texts, images and boxes beside their own libraries, in about a minute. There the
+    outputs are candidates, words, an image's side in pixels, or detections. --quick leaves these metrics out.
+
     Each filter can be repeated. Exits 1 if hotloop itself fails or gives a wrong value.
 
     Example: hotloop bench metrics --metric top5 --batch 256 --batch 100000 --outputs 1000
@@ -70,6 +76,7 @@ def metrics(
                 placed=placement or (),
                 rivals=rival or (),
                 quick=quick,
+                families=families,
             )
         try:
             with progress_bar() as show, others.watching():
@@ -82,8 +89,8 @@ def metrics(
             interrupted = True
     document = metric_sweep.report(results, memory, others)
     facts, results = document["machine"], document["results"]
-    cut_short = [f"Interrupted after {len(results)} of {len(sweep.cells)} cases."] * interrupted
-    legend, sentences = findings.legend(document) + cut_short, findings.sentences(results, memory)
+    left_out = [*sweep.notes, *[f"Interrupted after {len(results)} of {len(sweep.cells)} cases."] * interrupted]
+    legend, sentences = findings.legend(document) + left_out, findings.sentences(results, memory)
     groups, wins = list(findings.groups(results, sweep.entrants)), list(crossovers.tables(document["crossovers"]))
     if as_json:
         print_json(document)
@@ -91,15 +98,18 @@ def metrics(
         _print_tables(legend, groups + wins)
         say("\n".join(["", *sentences]), "bold")
     else:
-        shown = summary.usual_results(results, any_metric=bool(metric), any_size=bool(batch or outputs))
-        table = summary.table(results, shown, sweep.entrants, any_rival=bool(rival))
+        shown = summary.usual_results(results, any_metric=bool(metric or families), any_size=bool(batch or outputs))
+        if families and not rival:
+            table = summary.of_families(shown, sweep.entrants)
+        else:
+            table = summary.table(results, shown, sweep.entrants, any_rival=bool(rival))
         names = {each["metric"] for each in shown}
         shown_wins = crossovers.tables([each for each in document["crossovers"] if each["metric"] in names])
-        _print_tables(findings.legend(document, brief=True) + cut_short, [table, *shown_wins])
+        _print_tables(findings.legend(document, brief=True) + left_out, [table, *shown_wins])
         for fault in findings.faults(results):
             say(fault, "bold")
         if len(shown) < len(results):
-            say(f"--all prints all {len(results)} cases, and --metric NAME chooses the rows.", "dim")
+            say(f"--all prints all {len(results)} cases. --metric NAME or --families chooses other rows.", "dim")
     if not as_json:
         warn_if_busy(facts)
     faulty = bool(findings.faults(results))

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-TOP, CALIBRATION_BINS, CURVE_BINS = 5, 15, 128
+from hotloop.bench.metrics.inputs import MAP_CLASSES
+
+TOP, CALIBRATION_BINS, CURVE_BINS, CUTOFF = 5, 15, 128, 10
+TOKEN_BYTES = 1 + np.arange(1024) % 7  # of each token id
 
 Sums = Callable[..., Any]
 
@@ -27,9 +30,14 @@ def _class_counts(xp: Any, scores: Any, labels: Any) -> Any:
     return [xp.bincount(each, minlength=scores.shape[1]) for each in (labels[guess == labels], guess, labels)]
 
 
-def _logit_loss(logits: Any, labels: Any) -> Any:
+def _logit_losses(logits: Any, labels: Any) -> Any:
     top = logits.max(1)
-    return (np.log(np.exp(logits - top[:, None]).sum(1)) + top - _own(logits, labels)).sum()
+    return np.log(np.exp(logits - top[:, None]).sum(1)) + top - _own(logits, labels)
+
+
+def _perplexities(logits: Any, labels: Any) -> Any:
+    losses = _logit_losses(logits.reshape(labels.size, -1), labels.ravel())
+    return np.exp(losses.reshape(labels.shape).mean(1)).sum()
 
 
 def _bin(xp: Any, probabilities: Any, bins: int) -> Any:
@@ -61,12 +69,68 @@ def _error_moments(x: Any, y: Any) -> Any:
     return error.sum(), error.dot(error), y.sum(), (y * y).sum()
 
 
-def _word_edits(heard: Any, said: Any) -> Any:
-    """Levenshtein's table, a row at a time, for all sentences at once. They have one length."""
-    _, words = np.unique([[text.split() for text in side] for side in (heard, said)], return_inverse=True)
-    ours, theirs = words.reshape(2, len(said), -1)
+def _curve(scores: Any, labels: Any) -> Any:
+    """By falling threshold: the threshold, and the negatives and the positives that reach it."""
+    distinct, places = np.unique(-scores, return_inverse=True)
+    counts = np.bincount(2 * places + labels, minlength=2 * len(distinct))
+    return -distinct, *counts.reshape(-1, 2).cumsum(0).T
+
+
+def _f1_of_samples(scores: Any, labels: Any) -> Any:
+    guess = scores > 0.5
+    return (2 * (guess * labels).sum(1) / (guess.sum(1) + labels.sum(1)).clip(1)).sum()
+
+
+def _overlaps_of_images(xp: Any, fraction: Sums, guess: Any, labels: Any) -> Any:
+    """The sum of each image's mean over the classes that occur in it."""
+    cells = (xp.arange(len(labels))[:, None, None] * MAP_CLASSES + labels) * MAP_CLASSES + guess
+    counts = xp.bincount(cells.reshape(-1), minlength=len(labels) * MAP_CLASSES**2)
+    counts = counts.reshape(-1, MAP_CLASSES, MAP_CLASSES)
+    part, whole = fraction(counts.diagonal(0, 1, 2), counts.sum(1) + counts.sum(2))
+    return ((part / whole.clip(1)).sum(1) / (whole > 0).sum(1)).sum()
+
+
+def _of_rankings(xp: Any, best: Sums) -> dict[str, Sums]:
+    """`best(scores, values, k)` gives the values of the k highest scores of each row, in their order."""
+
+    def ranks(of: Any) -> Any:
+        return xp.arange(1, of.shape[1] + 1)
+
+    def gain(scores: Any, relevance: Any) -> Any:
+        top = best(scores, relevance, CUTOFF)
+        return (top / xp.log2(1.0 + ranks(top))).sum(1)
+
+    def found(scores: Any, relevance: Any) -> Any:
+        return (best(scores, relevance, CUTOFF) > 0).sum(1)
+
+    def reciprocal_ranks(scores: Any, relevance: Any) -> Any:
+        first = xp.amax(scores * (relevance > 0), 1)  # the scores are positive
+        return ((first > 0) / (scores >= first[:, None]).sum(1)).sum()
+
+    def average_precisions(scores: Any, relevance: Any) -> Any:
+        hits = best(scores, relevance, scores.shape[1]) > 0
+        return ((hits * hits.cumsum(1) / ranks(hits)).sum(1) / hits.sum(1).clip(1)).sum()
+
+    return {
+        "normalised gains": lambda s, r: (gain(s, r) / gain(r, r).clip(1)).sum(),
+        "top precisions": lambda s, r: found(s, r).sum() / CUTOFF,
+        "top recalls": lambda s, r: (found(s, r) / (r > 0).sum(1).clip(1)).sum(),
+        "top finds": lambda s, r: (found(s, r) > 0).sum(),
+        "first finds": reciprocal_ranks,
+        "average precisions": average_precisions,
+    }
+
+
+def numbered(heard: Any, said: Any, split: Callable[[str], Sequence[str]]) -> Any:
+    """For each side, a row of token numbers for each text. The texts have one length."""
+    _, tokens = np.unique([[split(text) for text in side] for side in (heard, said)], return_inverse=True)
+    return tokens.reshape(2, len(said), -1)
+
+
+def edits(ours: Any, theirs: Any) -> Any:
+    """Levenshtein's table, a row at a time, for all texts at once."""
     steps = np.arange(theirs.shape[1] + 1)
-    row = np.tile(steps, (len(said), 1))
+    row = np.tile(steps, (len(theirs), 1))
     for word in ours.T:
         row = np.c_[row[:, 0] + 1, np.minimum(row[:, 1:] + 1, row[:, :-1] + (theirs != word[:, None]))]
         row = np.minimum.accumulate(row - steps, axis=1) + steps
@@ -95,23 +159,41 @@ def _shared(xp: Any, own: Sums) -> dict[str, Sums]:
         "sum": lambda x: x.sum(),
         "min": lambda x: x.min(),
         "max": lambda x: x.max(),
+        "f1 of samples": _f1_of_samples,
+        "dice of images": partial(_overlaps_of_images, xp, lambda hits, both: (2 * hits, both)),
+        "jaccard of images": partial(_overlaps_of_images, xp, lambda hits, both: (hits, both - hits)),
+        "accuracy of images": lambda p, y: ((p == y).sum((1, 2)) / y.shape[1] ** 2).sum(),
+        "psnr of images": lambda x, y: -10 * xp.log10(((x - y) ** 2).mean((1, 2, 3))).sum(),
     }
 
 
-NUMPY = _shared(np, _own) | {
+NUMPY = {
+    **_shared(np, _own),
+    **_of_rankings(np, lambda scores, values, k: np.take_along_axis(values, (-scores).argsort(1)[:, :k], 1)),
     "top hits": lambda p, y: ((p > _own(p, y)[:, None]).sum(1) < TOP).sum(),
-    "logit loss": _logit_loss,
+    "logit loss": lambda p, y: _logit_losses(p, y).sum(),
+    "loss and bytes": lambda p, y: (_logit_losses(p, y).sum() / np.log(2), TOKEN_BYTES[y].sum()),
+    "perplexities": _perplexities,
     "absolute errors": lambda x, y: np.abs(x - y).sum(),
     "squared errors": lambda x, y: np.square(x - y).sum(),
     "counts by score": _counts_by_score,
     "moments of ranks": lambda x, y: _raw_moments(_ranks(x), _ranks(y)),
-    "word edits": _word_edits,
+    "curve": _curve,
+    "word edits": lambda heard, said: edits(*numbered(heard, said, str.split)),
 }
 
 
 def torch_sums(torch: Any) -> dict[str, Sums]:
     functional = torch.nn.functional
-    return _shared(torch, lambda p, y: p.gather(1, y[:, None])[:, 0]) | {
+
+    def perplexities(logits: Any, labels: Any) -> Any:
+        losses = functional.cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="none")
+        return losses.view_as(labels).mean(1).exp().sum()
+
+    return {
+        **_shared(torch, lambda p, y: p.gather(1, y[:, None])[:, 0]),
+        **_of_rankings(torch, lambda scores, values, k: values.gather(1, scores.topk(min(k, scores.shape[1])).indices)),
+        "perplexities": perplexities,
         "top hits": lambda p, y: (p.topk(TOP, 1).indices == y[:, None]).sum(),
         "logit loss": lambda p, y: functional.cross_entropy(p, y, reduction="sum"),
         "absolute errors": lambda x, y: functional.l1_loss(x, y, reduction="sum"),

@@ -5,34 +5,38 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import hotloop as hl
 from hotloop.batches.dtypes import Array
 from hotloop.bench.metrics import formulas
-from hotloop.bench.metrics.by_hand import CALIBRATION_BINS, CURVE_BINS, TOP
+from hotloop.bench.metrics.by_definition import SCALE_WEIGHTS
+from hotloop.bench.metrics.by_hand import CALIBRATION_BINS, CURVE_BINS, CUTOFF, TOKEN_BYTES, TOP
+from hotloop.bench.metrics.inputs import KINDS, MAP_CLASSES, TAGS
+from hotloop.bench.metrics.inputs import generate as generate
 
-Input = Literal["probabilities", "logits", "binary scores", "pairs", "close pairs", "matrices", "values", "texts"]
-
-BETA, DATA_RANGE, WINDOW = 2.0, 2.0, 10
+BETA, DATA_RANGE, WINDOW, LEAST, MAX_FPR = 2.0, 2.0, 10, 0.8, 0.1
+ROUGE_TYPES = "rouge1", "rouge2", "rougeL"
 
 
 class Case(NamedTuple):
     """One metric's row, for the benchmark and for the tests of every metric."""
 
     make: Callable[[], Any]
-    sums: str  # in by_hand.py
+    sums: str  # in by_hand.py or by_definition.py
     formula: formulas.Formula = formulas.mean
-    input: Input = "probabilities"
+    input: str = "probabilities"  # in inputs.py
     join: Callable[[Array, Array], Array] = np.add  # the sums of two batches
-    outputs: int | None = None  # where the metric allows only one number
+    outputs: int | None = None  # where the metric allows only one number; with `size`, that of its small batch
     fewest_outputs: int = 1
     most_outputs: float = math.inf
     keeps_scores: bool = False  # so the work is in `compute`, which is timed too
     members: tuple[str, ...] = ()  # of a set
     needs: str = "numpy"  # a module
+    size: tuple[int, int] | None = None  # a realistic batch and its outputs, in place of the usual sizes
+    by_query: bool = False  # its matrices are timed as shuffled rows with query ids
 
 
 _classifier = partial(Case, fewest_outputs=2)
@@ -43,7 +47,7 @@ def _macro(metric: Callable[..., Any], fraction: formulas.Fraction) -> Case:
     return _classifier(partial(metric, average="macro"), "class counts", formulas.macro(fraction))
 
 
-def _set(kind: Input, names: str) -> Case:
+def _set(kind: str, names: str) -> Case:
     members = tuple(names.split())
     case = partial(Case, sums="", input=kind, fewest_outputs=TOP + 1, members=members)
     return case(lambda: hl.MetricSet({name: CASES[name].make() for name in members}))
@@ -64,7 +68,7 @@ MAIN_CASES = {
     "rmse-by-output": Case(hl.RMSE, "squared errors by output", formulas.root_mean, "matrices"),
     "pearson": Case(hl.Pearson, "moments", formulas.correlation, "pairs"),
 }
-CASES: dict[str, Case] = MAIN_CASES | {
+_OTHER_CASES = {
     "ten-metrics": _set("probabilities", "accuracy top5 precision recall macro-f1 specificity jaccard mcc kappa ece"),
     "precision": _macro(hl.Precision, lambda h, p, a, n: (h, p)),
     "recall": _macro(hl.Recall, lambda h, p, a, n: (h, a)),
@@ -101,8 +105,105 @@ CASES: dict[str, Case] = MAIN_CASES | {
     "sum": Case(hl.Sum, "sum", formulas.itself, "values"),
     "min": Case(hl.Min, "min", formulas.itself, "values", np.minimum),
     "max": Case(hl.Max, "max", formulas.itself, "values", np.maximum),
-    "wer": Case(hl.text.WER, "word edits", lambda sums, _: sums[0] / sums[1], "texts", outputs=10, needs="rapidfuzz"),
 }
+
+_point = partial(_binary, sums="curve", keeps_scores=True, size=(100_000, 1))
+_ranking = partial(Case, input="rankings", outputs=15, size=(1000, 200))
+_text = partial(Case, input="texts", outputs=10, size=(256, 20))
+_image = partial(Case, input="images", outputs=16, size=(8, 256))
+_label_map = partial(Case, input="label maps", size=(16, 256))
+_of_maps: dict[str, Any] = {"per_sample": True, "num_classes": MAP_CLASSES}
+
+_RANKINGS = {
+    "ndcg": _ranking(partial(hl.retrieval.NDCG, k=CUTOFF), "normalised gains"),
+    "retrieval-precision": _ranking(partial(hl.retrieval.Precision, k=CUTOFF), "top precisions"),
+    "retrieval-recall": _ranking(partial(hl.retrieval.Recall, k=CUTOFF), "top recalls"),
+    "hit-rate": _ranking(partial(hl.retrieval.HitRate, k=CUTOFF), "top finds"),
+    "retrieval-mrr": _ranking(hl.retrieval.MRR, "first finds"),
+    "retrieval-map": _ranking(hl.retrieval.MAP, "average precisions"),
+}
+# These have sizes of their own. Their peers would take hours over the usual ones.
+FAMILY_CASES = {
+    "report": _classifier(hl.ClassificationReport, "class counts", formulas.report, size=(50_000, 100)),
+    "quadratic-kappa": _classifier(
+        partial(hl.CohenKappa, weights="quadratic"),
+        "cells",
+        formulas.quadratic_kappa,
+        most_outputs=8192,
+        size=(50_000, 5),
+    ),
+    "best-f1": _point(hl.BestF1, formula=formulas.at_best_f1("f1")),
+    "best-threshold": _point(hl.BestThreshold, formula=formulas.at_best_f1("threshold")),
+    "precision-at-recall": _point(
+        partial(hl.PrecisionAtRecall, min_recall=LEAST), formula=formulas.best("precision", "recall", LEAST)
+    ),
+    "recall-at-precision": _point(
+        partial(hl.RecallAtPrecision, min_precision=LEAST), formula=formulas.best("recall", "precision", LEAST)
+    ),
+    "recall-at-specificity": _point(
+        partial(hl.RecallAtSpecificity, min_specificity=LEAST), formula=formulas.best("recall", "specificity", LEAST)
+    ),
+    "specificity-at-recall": _point(
+        partial(hl.SpecificityAtRecall, min_recall=LEAST), formula=formulas.best("specificity", "recall", LEAST)
+    ),
+    "partial-auroc": _point(partial(hl.AUROC, max_fpr=MAX_FPR), formula=partial(formulas.partial_auroc, most=MAX_FPR)),
+    "bits-per-byte": _classifier(
+        partial(hl.BitsPerByte, from_logits=True, token_bytes=TOKEN_BYTES),
+        "loss and bytes",
+        formulas.quotient,
+        "logits",
+        most_outputs=len(TOKEN_BYTES),
+        size=(8192, len(TOKEN_BYTES)),
+    ),
+    "f1-by-sample": _classifier(
+        partial(hl.F1, task="multilabel", average="samples"), "f1 of samples", input="label scores", size=(10_000, 80)
+    ),
+    "perplexity-by-sequence": _classifier(
+        partial(hl.Perplexity, from_logits=True, per_sample=True),
+        "perplexities",
+        input="token logits",
+        size=(16, 32_000),
+    ),
+    "accuracy-by-image": _label_map(partial(hl.Accuracy, **_of_maps), "accuracy of images"),
+    "dice-by-image": _label_map(partial(hl.Dice, average="macro", **_of_maps), "dice of images"),
+    "jaccard-by-image": _label_map(partial(hl.Jaccard, average="macro", **_of_maps), "jaccard of images"),
+    "psnr-by-image": _image(partial(hl.PSNR, data_range=1, per_sample=True), "psnr of images"),
+    "ssim": _image(partial(hl.image.SSIM, data_range=1), "similarity", fewest_outputs=11),
+    "ms-ssim": _image(
+        partial(hl.image.MSSSIM, data_range=1, scale_weights=SCALE_WEIGHTS),
+        "multiscale similarity",
+        outputs=44,
+        fewest_outputs=41,
+    ),
+    **_RANKINGS,
+    **{f"{name}-by-query": case._replace(by_query=True, keeps_scores=True) for name, case in _RANKINGS.items()},
+    "wer": _text(hl.text.WER, "word edits", formulas.quotient, needs="rapidfuzz"),
+    "cer": _text(hl.text.CER, "character edits", formulas.quotient, needs="rapidfuzz"),
+    "bleu": _text(hl.text.BLEU, "word n-grams", formulas.bleu, fewest_outputs=4, needs="sacrebleu"),
+    "chrf": _text(
+        hl.text.ChrF, "character n-grams", lambda c, _: 100 * np.mean(c[0] / c[1]), fewest_outputs=2, needs="sacrebleu"
+    ),
+    "rouge": _text(
+        partial(hl.text.ROUGE, types=ROUGE_TYPES),
+        "rouge counts",
+        formulas.quotient,
+        fewest_outputs=2,
+        needs="rouge_score",
+    ),
+    "exact-match": _text(hl.text.ExactMatch, "equal texts"),
+    "entity-f1": Case(
+        partial(hl.text.EntityF1, classes=TAGS), "entity counts", formulas.quotient, "tags", size=(1000, 30)
+    ),
+    "box-map": Case(
+        hl.detection.MAP, "coco", formulas.itself, "boxes", keeps_scores=True, needs="hotcoco", size=(200, 100)
+    ),
+}
+CASES: dict[str, Case] = MAIN_CASES | _OTHER_CASES | FAMILY_CASES
+# What --families shows: a row for each loop that does the work.
+FAMILY_SAMPLE = (
+    *("report", "precision-at-recall", "f1-by-sample", "perplexity-by-sequence", "dice-by-image", "psnr-by-image"),
+    *("ssim", "ndcg", "ndcg-by-query", "wer", "bleu", "chrf", "rouge", "entity-f1", "box-map"),
+)
 
 
 class Cell(NamedTuple):
@@ -117,38 +218,4 @@ class Cell(NamedTuple):
 
     @property
     def input_bytes(self) -> int:
-        values = self.batch * self.outputs
-        if self.case.input in ("probabilities", "logits"):
-            return 4 * values + 8 * self.batch
-        return values * {"values": 4, "binary scores": 12}.get(self.case.input, 8)
-
-
-def generate(kind: Input, batch: int, outputs: int) -> tuple[Array, ...]:
-    """The arguments of `update`: seeded float32 output of a middling model, so that no metric is near 0 or 1.
-
-    Only class scores and matrices keep their rows, and texts have `outputs` words. The rest is flat, for peers.
-    """
-    rng = np.random.default_rng(0)
-    if kind == "texts":
-        said = rng.integers(0, 1000, (batch, outputs))
-        heard = np.where(rng.random(said.shape) < 0.7, said, np.roll(said, 1, axis=1))
-        return tuple(np.array([" ".join(map(str, row)) for row in side.tolist()], object) for side in (heard, said))
-    preds = rng.random(batch * outputs, np.float32)
-    if kind == "values":
-        return (preds,)
-    if kind == "binary scores":
-        return preds, (rng.random(len(preds), np.float32) < preds).astype(np.int64)
-    if kind == "close pairs":
-        target = 1 + rng.random(len(preds), np.float32)
-        return target + (preds - np.float32(0.4)) / 3, target
-    if kind in ("pairs", "matrices"):
-        target = rng.random(len(preds), np.float32)
-        preds += target
-        return (preds, target) if kind == "pairs" else (preds.reshape(batch, -1), target.reshape(batch, -1))
-    preds, labels = preds.reshape(batch, -1), rng.integers(0, outputs, batch)
-    preds[np.arange(batch), labels] += np.float32(0.6 if outputs > 2 else 0.2)
-    if kind == "logits":
-        preds *= 4
-    else:
-        preds /= preds.sum(axis=1, keepdims=True)
-    return preds, labels
+        return self.batch * KINDS[self.case.input].sample_bytes(self.outputs)

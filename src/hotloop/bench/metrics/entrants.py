@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hotloop.bench.metrics import by_hand, oracle, placements, torch_peers
+from hotloop.bench.metrics import by_hand, family_peers, oracle, placements, torch_peers
 from hotloop.bench.metrics.attempt import Attempt, Data, timed, times_input
-from hotloop.bench.metrics.by_hand import TOP
-from hotloop.bench.metrics.cases import BETA, CASES, Cell
+from hotloop.bench.metrics.by_hand import CUTOFF, TOP
+from hotloop.bench.metrics.cases import BETA, CASES, LEAST, MAX_FPR, Cell
+from hotloop.bench.metrics.inputs import shuffled_rows
 from hotloop.measure.timing import Job
 
 # A read of less is mostly the cost of calling NumPy or torch, and so is no limit on a metric.
@@ -37,8 +38,11 @@ class Entrant(NamedTuple):
 
 
 def _hotloop(cell: Cell, data: Data) -> Attempt:
-    metric = cell.case.make()
-    return Attempt(timed(cell, metric, partial(metric.update, *(data.tensors or data.arrays))), metric.compute)
+    metric, batch = cell.case.make(), data.tensors or data.arrays
+    if cell.case.by_query:
+        scores, relevance, ids = shuffled_rows(*batch)
+        return Attempt(timed(cell, metric, partial(metric.update, scores, relevance, query=ids)), metric.compute)
+    return Attempt(timed(cell, metric, partial(metric.update, *batch)), metric.compute)
 
 
 def _slowest_member(cell: Cell, data: Data) -> Attempt | None:
@@ -47,7 +51,7 @@ def _slowest_member(cell: Cell, data: Data) -> Attempt | None:
 
 
 def _read(cell: Cell, data: Data) -> Attempt | None:
-    if cell.case.input == "texts" or cell.input_bytes < LEAST_READ_BYTES:
+    if data.arrays[0].dtype == object or cell.input_bytes < LEAST_READ_BYTES:
         return None
     arrays = data.tensors or data.arrays
     if ("pairs" in cell.case.input or cell.case.input == "matrices") and not placements.is_mixed(cell.device):
@@ -61,7 +65,7 @@ def _by_hand(
 ) -> Attempt | None:
     """`bind` gives a function its input. A set is bound once, so that its input is copied once."""
     names = dict.fromkeys(case.sums for case in oracle.members(cell.metric))
-    if not names.keys() <= table.keys():
+    if cell.case.by_query or not names.keys() <= table.keys():
         return None
     sums: Callable[[], Any] = bind(lambda *arrays: {name: table[name](*arrays) for name in names})
 
@@ -97,6 +101,9 @@ def _scikit_learn(cell: Cell, data: Data) -> Attempt | None:
     def on_scores(score: Any, **options: Any) -> Callable[[], Any]:
         return partial(score, target, preds, **options)
 
+    def of_curve(pick: Callable[[Any, Any], Any]) -> Callable[[], Any]:
+        return lambda: pick(*peer.precision_recall_curve(target, preds)[:2]).max()
+
     table: dict[str, Callable[[], Any]] = {
         "accuracy": on_classes(peer.accuracy_score),
         "top5": on_scores(peer.top_k_accuracy_score, k=TOP, labels=classes),
@@ -125,6 +132,14 @@ def _scikit_learn(cell: Cell, data: Data) -> Attempt | None:
         "explained-variance": on_scores(peer.explained_variance_score),
         "mape": on_scores(peer.mean_absolute_percentage_error),
         "max-error": on_scores(peer.max_error),
+        "report": on_classes(peer.classification_report, output_dict=True),
+        "quadratic-kappa": on_classes(peer.cohen_kappa_score, weights="quadratic", labels=classes),
+        "best-f1": of_curve(lambda precision, recall: 2 * precision * recall / (precision + recall).clip(1e-300)),
+        "precision-at-recall": of_curve(lambda precision, recall: precision[recall >= LEAST]),
+        "recall-at-precision": of_curve(lambda precision, recall: recall[precision >= LEAST]),
+        "partial-auroc": on_scores(peer.roc_auc_score, max_fpr=MAX_FPR),
+        "f1-by-sample": lambda: peer.f1_score(target, preds > 0.5, average="samples"),
+        "ndcg": on_scores(peer.ndcg_score, k=CUTOFF, ignore_ties=True),
     }
     score = table.get(cell.metric)
     if score is None:
@@ -135,14 +150,12 @@ def _scikit_learn(cell: Cell, data: Data) -> Attempt | None:
         with trusting():
             latest[0] = score()
 
-    return Attempt(update, lambda: latest)
+    return Attempt(update, lambda: latest[0])
 
 
-def _jiwer(cell: Cell, data: Data) -> Attempt | None:
-    if cell.metric != "wer":
-        return None
-    score = partial(importlib.import_module("jiwer").wer, *(each.tolist() for each in reversed(data.arrays)))
-    return Attempt(score, score)
+def _torchmetrics(cell: Cell, data: Data) -> Attempt | None:
+    of_family = family_peers.library("torchmetrics", family_peers.TORCHMETRICS)
+    return of_family(cell, data) or torch_peers.torchmetrics(cell, data)
 
 
 def _on_ndarrays(module: str, cell: Cell, data: Data) -> Attempt | None:
@@ -170,12 +183,15 @@ def _on_ndarrays(module: str, cell: Cell, data: Data) -> Attempt | None:
 
 
 def _with_a_matrix(linear: Callable[[Cell], float], *metrics: str) -> Callable[[Cell], float]:
-    return lambda cell: linear(cell) + 40 * cell.outputs**2 * (cell.metric in ("confusion-matrix", *metrics))
+    return lambda cell: (
+        linear(cell) + 40 * cell.outputs**2 * (cell.metric in ("confusion-matrix", "quadratic-kappa", *metrics))
+    )
 
 
 _SORTING: dict[str, float] = {"auroc": 9, "average_precision": 9, "spearman": 12}
+_SORTING |= {name.replace("-", "_"): 9 for name, case in CASES.items() if case.sums == "curve" or case.by_query}
 # The check of the value, in NumPy, comes first. So hotloop's need is that of the check.
-_OUR_BYTES = _with_a_matrix(times_input(0, **_SORTING))
+_OUR_BYTES = _with_a_matrix(times_input(0, box_map=20, **_SORTING))
 _HAND_BYTES = _with_a_matrix(times_input(1.3, perplexity=2.4, mrr=2.5, **_SORTING))
 _SCIKIT_LEARN_BYTES = _with_a_matrix(
     times_input(1.5, top5=3, pearson=3, cross_entropy=7, brier=7, binary_cross_entropy=7, **_SORTING), "mcc", "kappa"
@@ -191,10 +207,13 @@ ENTRANTS = {
         "torch", _copy_then_numpy, lambda cell: _HAND_BYTES(cell) + cell.input_bytes, True, copies_to_host=True
     ),
     "torch": Entrant("torch", _torch, _HAND_BYTES, on_devices=True),
-    "torchmetrics": Entrant("torchmetrics", torch_peers.torchmetrics, torch_peers.torchmetrics_bytes, on_devices=True),
+    "torchmetrics": Entrant("torchmetrics", _torchmetrics, torch_peers.torchmetrics_bytes, on_devices=True),
     "torcheval": Entrant("torcheval", torch_peers.torcheval, torch_peers.torcheval_bytes, on_devices=True),
     "scikit-learn": Entrant("sklearn", _scikit_learn, _SCIKIT_LEARN_BYTES),
-    "jiwer": Entrant("jiwer", _jiwer, times_input(40)),
+    **{
+        name: Entrant(module.partition(".")[0], family_peers.library(module, scorers), times_input(40))
+        for name, (module, scorers) in family_peers.LIBRARIES.items()
+    },
     "mxnet": Entrant("mxnet", partial(_on_ndarrays, "mxnet.metric"), _MXNET_BYTES),
     "drop-in": Entrant("mxnet", partial(_on_ndarrays, "hotloop.integrations.mxnet"), times_input(1, perplexity=2)),
 }

@@ -9,6 +9,7 @@ from typing import Any
 
 from hotloop.bench.metrics import placements
 from hotloop.bench.metrics.entrants import label
+from hotloop.bench.metrics.family_peers import LIBRARIES
 from hotloop.bench.metrics.report import Group
 from hotloop.measure.report.plots import Ratio
 from hotloop.measure.text import duration, three_digits
@@ -27,7 +28,7 @@ _COMPARED = {
     ("hotloop", "torchmetrics"): "torchmetrics",
     ("hotloop", "torcheval"): "torcheval",
     ("hotloop", "scikit-learn"): "scikit-learn",
-    ("hotloop", "jiwer"): "jiwer",
+    **{("hotloop", name): name for name in LIBRARIES},
     ("hotloop", "mxnet"): "mx.metric",
     ("hotloop", "torch"): "hand-written torch",
     ("hotloop", "numpy"): "hand-written NumPy",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -75,3 +76,48 @@ def correlation(moments: Array, rows: int) -> Any:
 def explained(moments: Array, rows: int, bias_counts: bool = False) -> Any:
     error, squared, y, yy = moments / rows
     return 1 - (squared if bias_counts else squared - error * error) / (yy - y * y)
+
+
+def quotient(sums: Array, rows: int) -> Any:
+    return sums[0] / sums[1]
+
+
+def quadratic_kappa(cells: Array, rows: int) -> Any:
+    classes = np.arange(math.isqrt(len(cells)))
+    seen, costs = cells.reshape(len(classes), -1), np.subtract.outer(classes, classes) ** 2
+    return 1 - rows * (costs * seen).sum() / (seen.sum(1) @ costs @ seen.sum(0))
+
+
+def report(counts: Array, rows: int) -> Any:
+    """The numbers of scikit-learn's `classification_report`, in their order."""
+    hits, predicted, actual = counts[:, counts.any(axis=0)]
+    scores = np.stack([hits / predicted.clip(1), hits / actual.clip(1), 2 * hits / (predicted + actual)], axis=1)
+    averages = *scores.mean(axis=0), rows, *(actual @ scores / rows), rows
+    return np.concatenate([np.column_stack([scores, actual]).ravel(), [hits.sum() / rows, *averages]])
+
+
+def _points(curve: Array) -> dict[str, Array]:
+    threshold, no, yes = curve
+    shares = {"recall": yes / yes[-1], "precision": yes / (yes + no), "specificity": (no[-1] - no) / no[-1]}
+    return {"threshold": threshold, "f1": 2 * yes / (yes + no + yes[-1]), **shares}
+
+
+def at_best_f1(name: str) -> Formula:
+    return lambda curve, _: (points := _points(curve))[name][points["f1"].argmax()]
+
+
+def best(name: str, given: str, least: float) -> Formula:
+    return lambda curve, _: (points := _points(curve))[name].max(initial=0, where=points[given] >= least)
+
+
+def partial_auroc(curve: Array, rows: int, most: float) -> Any:
+    """Up to the false positive rate `most`, and scaled so that chance is 0.5."""
+    x, y = (np.append(0, counts / counts[-1]) for counts in curve[1:])
+    x, y = x.clip(0, most), np.where(x <= most, y, np.interp(most, x, y))
+    return 0.5 + (np.diff(x) @ (y[1:] + y[:-1]) - most**2) / 2 / (2 * most - most**2)
+
+
+def bleu(counts: Array, rows: int) -> Any:
+    """Of texts as long as their references. Each order without a hit counts half as much as the one before."""
+    hits, ngrams = counts
+    return 100 * np.prod(np.where(hits > 0, hits, 0.5 ** (hits == 0).cumsum()) / ngrams) ** (1 / len(hits))

@@ -3,109 +3,35 @@
 from __future__ import annotations
 
 import functools
-import importlib.util
 import itertools
 import logging
 import statistics
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from hotloop.batches.dtypes import Array
 from hotloop.bench.metrics import crossovers, oracle, placements
 from hotloop.bench.metrics.attempt import Data
-from hotloop.bench.metrics.cases import CASES, MAIN_CASES, Cell, generate
-from hotloop.bench.metrics.entrants import ENTRANTS, Entrant, label
-from hotloop.bench.metrics.placements import HOST, PLACEMENTS
+from hotloop.bench.metrics.cases import CASES, Cell
+from hotloop.bench.metrics.choice import Sweep, data_key
+from hotloop.bench.metrics.choice import choose as choose
+from hotloop.bench.metrics.entrants import ENTRANTS, Entrant
+from hotloop.bench.metrics.inputs import generate
+from hotloop.bench.metrics.placements import HOST
 from hotloop.measure.load import Load
 from hotloop.measure.sweep.devices import Device
 from hotloop.measure.timing import Job, laps
 
 FORMAT_VERSION = 1
 
-SMALL_BATCHES, SMALL_OUTPUTS = (16, 64, 256, 1024), (10, 128, 1024, 8192)
-LARGE_BATCHES, LARGE_OUTPUTS = (100_000, 1_000_000), (100, 500)
-QUICK_BATCHES, QUICK_SMALL_OUTPUTS, QUICK_LARGE_OUTPUTS = (16, 1024, 100_000), (10,), (100,)
-# For the metrics outside MAIN_CASES. Their peers would take hours over every size.
-FEW_SIZES, QUICK_FEW_SIZES = {(16, 10), (16, 128), (1024, 128), (100_000, 100)}, {(16, 10)}
-# With a device these lead up to the large batches, at their widths, so that a crossover falls between two near sizes.
-LADDER, QUICK_LADDER = (16, 64, 256, 1024, 4096, 16_384), (16, 128, 1024, 8192)
-
-
-class Sweep(NamedTuple):
-    cells: list[Cell]
-    entrants: list[str]
-    quick: bool
-    with_footprint: bool
-
-
-def choose(
-    *,
-    metrics: Sequence[str] = (),
-    batches: Sequence[int] = (),
-    outputs: Sequence[int] = (),
-    devices: Sequence[str] = (),
-    placed: Sequence[str] = (),
-    rivals: Sequence[str] = (),
-    quick: bool = False,
-) -> Sweep:
-    """An empty filter means all. Raises ValueError for a choice that is not available."""
-    named, metrics = metrics, _among("metric", metrics, list(CASES))
-    metrics = [name for name in metrics if name in named or importlib.util.find_spec(CASES[name].needs)]
-    installed = [name for name, entrant in ENTRANTS.items() if importlib.util.find_spec(entrant.module)]
-    labels = _among("installed rival", list(map(label, rivals)), list(map(label, installed[1:])))
-    entrants = [name for name in installed if name == "hotloop" or label(name) in labels]
-    _among("placement", placed, list(PLACEMENTS))
-    devices = placements.choose(_among("device", devices, placements.available()), placed)
-    with_gpu = devices != [HOST]
-    if not with_gpu and (idle := [name for name in entrants if name in rivals and ENTRANTS[name].copies_to_host]):
-        raise ValueError(f"--rival {idle[0]} needs input on a GPU, and this run has none. Leave it out.")
-    cells = []
-    for batch, width in _sizes(batches, outputs, quick, with_gpu):
-        for_all = named or batches or outputs or (batch, width) in (QUICK_FEW_SIZES if quick else FEW_SIZES)
-        wanted = [name for name in metrics if for_all or name in MAIN_CASES]
-        fitting = [name for name in wanted if CASES[name].fewest_outputs <= width <= CASES[name].most_outputs]
-        cells += [Cell(name, batch, CASES[name].outputs or width, at) for name in fitting for at in devices]
-    cells = [cell for cell in cells if cell.case.input != "values" or not placements.is_mixed(cell.device)]
-    cells = [cell for cell in cells if cell.case.input != "texts" or cell.device == HOST]
-    if left_out := set(named) - {cell.metric for cell in cells}:
-        name = min(left_out)
-        if CASES[name].input == "values":
-            raise ValueError(f"{name} takes no labels, so it needs --placement {PLACEMENTS[0]} or {PLACEMENTS[1]}.")
-        if CASES[name].input == "texts":
-            raise ValueError(f"{name} takes strings, so it needs --device {HOST}.")
-        fewest, most = CASES[name].fewest_outputs, CASES[name].most_outputs
-        raise ValueError(f"{name} needs --outputs {f'{most} or less' if min(outputs) > most else f'{fewest} or more'}.")
-    with_footprint = "macro-f1" in metrics and HOST in devices and not (batches or outputs)
-    # Cells with the same data follow each other, so that it is made once.
-    cells = sorted(dict.fromkeys(cells), key=lambda cell: (_data_key(cell), devices.index(cell.device)))
-    return Sweep(cells, entrants, quick, with_footprint)
-
-
-def _sizes(batches: Sequence[int], outputs: Sequence[int], quick: bool, with_gpu: bool) -> Iterator[tuple[int, int]]:
-    small, large = (QUICK_SMALL_OUTPUTS, QUICK_LARGE_OUTPUTS) if quick else (SMALL_OUTPUTS, LARGE_OUTPUTS)
-    for batch in batches or (QUICK_BATCHES if quick else SMALL_BATCHES + LARGE_BATCHES):
-        yield from ((batch, width) for width in outputs or (small if batch < LARGE_BATCHES[0] else large))
-    if with_gpu and not batches:
-        yield from itertools.product(QUICK_LADDER if quick else LADDER, outputs or large)
-
-
-def _among(noun: str, chosen: Sequence[str], known: list[str]) -> list[str]:
-    if unknown := [name for name in chosen if name not in known]:
-        raise ValueError(f"There is no {noun} {unknown[0]!r}. Choose from: {', '.join(known)}.")
-    return [name for name in known if name in chosen or not chosen]
-
-
-def _data_key(cell: Cell) -> tuple[int, int, str]:
-    return cell.batch, cell.outputs, cell.case.input
-
 
 def run(sweep: Sweep) -> Iterator[dict[str, Any]]:
     """One result for each cell: what `--json` prints, and each entrant's `turns`."""
-    for _, alike in itertools.groupby(sweep.cells, _data_key):
+    for _, alike in itertools.groupby(sweep.cells, data_key):
         yield from _run_on_one_batch(list(alike), sweep)
 
 
@@ -231,8 +157,7 @@ def _admit(entrant: Entrant, cell: Cell, data: Data, expected: Array) -> tuple[M
         if attempt.value is None:
             return parts, _marked("ok")
         parts[""]()
-        value = attempt.value()
-        values = oracle.as_numbers(list(value.values()) if isinstance(value, dict) else value).ravel()
+        values = oracle.as_numbers(attempt.value()).ravel()
     except Exception as error:  # a peer can fail in any way
         return {}, _failed(error)
     if values.shape != expected.shape:

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from hotloop.batches.dtypes import Array
-from hotloop.bench.metrics.by_hand import NUMPY
+from hotloop.bench.metrics import by_definition, by_hand
 from hotloop.bench.metrics.cases import CASES, Case
+
+_SUMS = by_hand.NUMPY | by_definition.SUMS
 
 
 def members(metric: str) -> list[Case]:
@@ -18,7 +20,9 @@ def members(metric: str) -> list[Case]:
 
 
 def as_numbers(value: Any) -> Array:
-    """A scalar or an array of any library, or a list of like ones, in float64."""
+    """A scalar or an array of any library, or a list of like ones, in float64. A dict becomes one flat row."""
+    if isinstance(value, Mapping):
+        return np.concatenate([as_numbers(part).ravel() for part in value.values()])
     if isinstance(value, list | tuple):
         return np.array([as_numbers(part) for part in value])
     return np.asarray(value.cpu().numpy() if hasattr(value, "cpu") else value, np.float64)
@@ -38,7 +42,7 @@ def right_value(metric: str, *arrays: Array) -> Array:
         return [each[at : at + step].astype(np.float64 if each.dtype.kind == "f" else each.dtype) for each in arrays]
 
     sums = {
-        name: functools.reduce(join, (as_numbers(NUMPY[name](*block(at))) for at in range(0, rows, step)))
+        name: functools.reduce(join, (as_numbers(_SUMS[name](*block(at))) for at in range(0, rows, step)))
         for name, join in {each.sums: each.join for each in members(metric)}.items()
     }
     return finish(metric, sums, rows)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from collections.abc import Sequence
 
@@ -14,6 +15,7 @@ from hotloop.measure.text import three_digits
 
 _USUAL_METRICS = "accuracy", "top5", "macro-f1", "perplexity", "mse", "ten-metrics"
 _NOT_RIVALS = "read", "dearest-member", "drop-in"
+_BY_HAND = "numpy", "torch"
 
 
 def usual_results(results: Sequence[Result], *, any_metric: bool, any_size: bool) -> list[Result]:
@@ -44,3 +46,22 @@ def table(results: Sequence[Result], shown: Sequence[Result], entrants: Sequence
             rows.append([f"{title} of all cases", *[""] * len(where), "", *figures])
     header = ["metric", *where, "batch", *map(label, names)]
     return Group("", header, rows, findings.notes(shown, names, with_metric=True), {})
+
+
+def of_families(results: Sequence[Result], entrants: Sequence[str]) -> Group:
+    """Each family has libraries of its own, so a column shows the quickest of its kind."""
+    libraries = [name for name in entrants if name not in ("hotloop", "torchmetrics", *_BY_HAND, *_NOT_RIVALS)]
+
+    def quickest(result: Result, names: Sequence[str]) -> str:
+        offered = findings.offered([result], names)
+        return min(offered, key=lambda name: result["timings"][name]["seconds"] or math.inf, default="")
+
+    rows = []
+    for each in results:
+        library = quickest(each, libraries)
+        figures = [
+            findings.shown(each, name) for name in ("hotloop", quickest(each, _BY_HAND), "torchmetrics", library)
+        ]
+        rows.append([each["metric"], findings.size(each), *figures[:-1], f"{library} {figures[-1]}"])
+    header = ["metric", "batch", "hotloop", "by hand", "torchmetrics", "quickest other"]
+    return Group("", header, rows, findings.notes(results, entrants, with_metric=True), {})

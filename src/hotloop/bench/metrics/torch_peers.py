@@ -10,7 +10,8 @@ from typing import Any
 from hotloop.bench.metrics import placements
 from hotloop.bench.metrics.attempt import Attempt, Data, timed, times_input
 from hotloop.bench.metrics.by_hand import CALIBRATION_BINS, CURVE_BINS, TOP
-from hotloop.bench.metrics.cases import BETA, DATA_RANGE, WINDOW, Cell
+from hotloop.bench.metrics.cases import BETA, DATA_RANGE, LEAST, MAX_FPR, WINDOW, Cell
+from hotloop.bench.metrics.inputs import MAP_CLASSES
 
 Table = dict[str, Callable[[], Any]]
 
@@ -26,6 +27,11 @@ _TO_VALUE: dict[str, Callable[[Any, Any], Any]] = {
     "recall": lambda recalls, batch: recalls.sum() / len({*batch[0].argmax(1).tolist(), *batch[1].tolist()}),
     "balanced-accuracy": lambda recalls, batch: recalls[batch[1].unique()].mean(),
     "mrr": lambda by_row, _: by_row.mean(),
+    "accuracy-by-image": lambda by_image, _: by_image.mean(),
+    **dict.fromkeys(
+        ("precision-at-recall", "recall-at-precision", "recall-at-specificity", "specificity-at-recall"),
+        lambda value_and_threshold, _: value_and_threshold[0],
+    ),
 }
 
 
@@ -65,7 +71,11 @@ def torchmetrics(cell: Cell, data: Data) -> Attempt | None:
 
     def multiclass(name: str, **options: Any) -> Callable[[], Any]:
         make = getattr(peer.classification, f"Multiclass{name}")
-        return partial(make, num_classes=cell.outputs, validate_args=False, **options)
+        return partial(make, validate_args=False, **{"num_classes": cell.outputs, **options})
+
+    def of_maps(name: str, **options: Any) -> Callable[[], Any]:
+        module = "torchmetrics.segmentation"
+        return lambda: getattr(importlib.import_module(module), name)(MAP_CLASSES, input_format="index", **options)
 
     edges = [step / CURVE_BINS for step in range(CURVE_BINS)]
     accuracy = multiclass("Accuracy", average="micro")
@@ -105,6 +115,18 @@ def torchmetrics(cell: Cell, data: Data) -> Attempt | None:
         "sum": partial(peer.SumMetric, nan_strategy="disable"),
         "min": partial(peer.MinMetric, nan_strategy="disable"),
         "max": partial(peer.MaxMetric, nan_strategy="disable"),
+        "quadratic-kappa": multiclass("CohenKappa", weights="quadratic"),
+        "precision-at-recall": binary("PrecisionAtFixedRecall", min_recall=LEAST),
+        "recall-at-precision": binary("RecallAtFixedPrecision", min_precision=LEAST),
+        "recall-at-specificity": binary("SensitivityAtSpecificity", min_specificity=LEAST),
+        "specificity-at-recall": binary("SpecificityAtSensitivity", min_sensitivity=LEAST),
+        "partial-auroc": binary("AUROC", max_fpr=MAX_FPR),
+        "accuracy-by-image": multiclass(
+            "Accuracy", num_classes=MAP_CLASSES, average="micro", multidim_average="samplewise"
+        ),
+        "dice-by-image": of_maps("DiceScore", average="macro"),
+        "jaccard-by-image": of_maps("MeanIoU"),
+        "psnr-by-image": partial(peer.image.PeakSignalNoiseRatio, data_range=1.0, dim=(1, 2, 3)),
     }
     return _enter(table, cell, data, peer.MetricCollection)
 
@@ -117,6 +139,8 @@ def torchmetrics_bytes(cell: Cell) -> float:
     linear = times_input(
         2, top5=6.5, perplexity=7.5, accuracy=0.5, pearson=2.3, auroc=9, average_precision=9, spearman=9
     )
+    if cell.case.size:  # SSIM's blurred copies and the one-hot maps are the largest
+        return 20 * cell.input_bytes + 40 * cell.outputs**2 * (cell.metric == "quadratic-kappa")
     return linear(cell) + 24 * matrices * cell.outputs**2
 
 
