@@ -201,7 +201,7 @@ FAMILY_CASES = {
 CASES: dict[str, Case] = MAIN_CASES | _OTHER_CASES | FAMILY_CASES
 # What --families shows: a row for each loop that does the work.
 FAMILY_SAMPLE = (
-    *("report", "precision-at-recall", "f1-by-sample", "perplexity-by-sequence", "dice-by-image", "psnr-by-image"),
+    *("report", "recall-at-precision", "f1-by-sample", "perplexity-by-sequence", "dice-by-image", "psnr-by-image"),
     *("ssim", "ndcg", "ndcg-by-query", "wer", "bleu", "chrf", "rouge", "entity-f1", "box-map"),
 )
 
