@@ -2,7 +2,8 @@
 PYTHON ?= python3
 OUT_FILE ?= gpu-check.json
 NATIVE := pyproject.toml CMakeLists.txt $(wildcard csrc/*/*)
-KERNEL_TESTS := properties values edge_values curves states shapes_and_errors memory_safety threads frameworks optim kernels
+KERNEL_TESTS := properties values edge_values curves states shapes_and_errors memory_safety threads frameworks optim kernels \
+	image retrieval_values slices
 KERNEL_FILES := $(wildcard $(KERNEL_TESTS:%=tests/*/test_%.py))
 
 # The frameworks are compiled on first import, and the tests start many processes that import them.
@@ -35,9 +36,10 @@ lint: .venv/installed
 	.venv/bin/mypy
 
 # Python is not built with ASan, so its runtime is preloaded; libstdc++ too, for C++ exceptions. Needs GCC on Linux.
+# pytrec_eval, a reference, frees with the wrong operator.
 sanitize: .venv-sanitize/installed
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
-	ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc \
+	ASAN_OPTIONS=detect_leaks=0:alloc_dealloc_mismatch=0 PYTHONMALLOC=malloc \
 	.venv-sanitize/bin/python -m pytest --capture=sys -m "not slow" -k "not reference and not jax" $(KERNEL_FILES)
 
 install-check:

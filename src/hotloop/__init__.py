@@ -1,4 +1,4 @@
-"""Exact streaming metrics at memory speed."""
+"""Takes the overhead out of a training loop, and proves it."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
