@@ -45,7 +45,7 @@ def main() -> int:
     plain = model.module.eval()
     exact = synced(evaluate(plain, held_out, EvalSampler(held_out))).compute()
     padded = synced(evaluate(plain, held_out, DistributedSampler(held_out, shuffle=False))).compute()
-    alone = evaluate(plain, held_out, None).compute()
+    alone = evaluate(plain, held_out, None).local().compute()
 
     if dist.get_rank() == 0:
         print(f"{len(held_out)} samples on {dist.get_world_size()} processes")
