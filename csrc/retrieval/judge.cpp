@@ -11,6 +11,8 @@ namespace {
 constexpr int64_t kFew = 128;  // up to here, comparing each with all is quicker than sorting
 constexpr int kFewGrades = 12;
 constexpr int64_t kBlock = 1024;
+constexpr int kSearches = 8;  // run side by side, since each step of one waits for the step before
+static_assert(kSearches <= kSlack);
 
 }  // namespace
 
@@ -47,8 +49,8 @@ const Census& Judge::rank(Line given_scores, Line relevance, int64_t size) {
     gainful += gains[i] > 0;
   }
   std::fill_n(&scores[leaders], kSlack, -INFINITY);
-  if (gainful <= kFew) find_ties_by_counting(leaders, gainful);
-  else find_ties_by_sorting(leaders);
+  if (gainful <= (leaders <= 2 * kFew ? kFew : kFew / 4)) find_ties_by_counting(leaders, gainful);
+  else find_ties_by_searching(leaders, gainful);
   return census;
 }
 
@@ -124,17 +126,36 @@ void Judge::find_ties_by_counting(int64_t leaders, int64_t gainful) {
   ties.erase(std::remove_if(ties.begin(), ties.end(), [](const Tie& tie) { return !tie.size; }), ties.end());
 }
 
-void Judge::find_ties_by_sorting(int64_t leaders) {
-  sorted.resize(leaders);
-  for (int64_t i = 0; i < leaders; ++i) sorted[i] = {scores[i], gains[i]};
+// Only the candidates with a gain are sorted. The others, which are usually most, are looked up among those.
+void Judge::find_ties_by_searching(int64_t leaders, int64_t gainful) {
+  sorted.resize(gainful);
+  for (int64_t i = 0; i < gainful; ++i) sorted[i] = {scores[indices[i]], gains[indices[i]]};
   std::sort(sorted.begin(), sorted.end(), [](const auto& a, const auto& b) { return a.first > b.first; });
-  for (int64_t i = 0; i < std::min(leaders, job.depth);) {
-    Tie tie{i, 0, 0, 0};
-    for (; i < leaders && sorted[i].first == sorted[tie.above].first; ++i) {
-      ++tie.size, tie.relevant += sorted[i].second >= job.rules.min_relevance, tie.gain += sorted[i].second;
-    }
-    if (tie.gain > 0) ties.push_back(tie);
+  tie_scores.clear();
+  for (const auto& [score, gain] : sorted) {
+    if (ties.empty() || score != tie_scores.back()) tie_scores.push_back(score), ties.push_back({});
+    Tie& tie = ties.back();
+    ++tie.size, tie.relevant += gain >= job.rules.min_relevance, tie.gain += gain;
   }
+  tie_scores.push_back(-INFINITY), ties.push_back({});  // for the scores below all
+
+  int64_t others = 0;
+  for (int64_t i = 0; i < leaders; ++i) scores[others] = scores[i], others += gains[i] == 0;
+  for (int64_t first = 0; first < others; first += kSearches) {
+    int64_t higher[kSearches] = {};  // how many ties lie above each score
+    for (int64_t left = tie_scores.size(); left > 1; left -= left / 2) {
+      for (int j = 0; j < kSearches; ++j) {
+        higher[j] += -int64_t(tie_scores[higher[j] + left / 2 - 1] > scores[first + j]) & left / 2;
+      }
+    }
+    for (int j = 0; j < std::min<int64_t>(kSearches, others - first); ++j) {
+      const bool tied = tie_scores[higher[j]] == scores[first + j];
+      ties[higher[j]].size += tied, ties[higher[j]].above += !tied;
+    }
+  }
+  ties.pop_back();
+  // So far, `above` counts only the scores between a tie and the one before it.
+  for (size_t i = 1; i < ties.size(); ++i) ties[i].above += ties[i - 1].above + ties[i - 1].size;
 }
 
 double Judge::value(const Ask& ask) const {

@@ -49,7 +49,7 @@ class Judge {
   double bound_of_leaders(int64_t n);
   void find_ideal_gains(int64_t n);
   void find_ties_by_counting(int64_t leaders, int64_t gainful);
-  void find_ties_by_sorting(int64_t leaders);
+  void find_ties_by_searching(int64_t leaders, int64_t gainful);
 
   double ndcg(int64_t k) const;
   double hits(int64_t k) const;
@@ -62,6 +62,7 @@ class Judge {
   std::vector<std::pair<double, double>> sorted;
   std::vector<double> ideal;  // the highest gains, falling
   std::vector<Tie> ties;      // from the top
+  std::vector<double> tie_scores;
   Census census{};
 };
 

@@ -216,3 +216,13 @@ def test_the_threads_change_no_bit():
         values.append([every_metric([5])(scores, gains, query=query) for query in (None, ids)])
     assert values[0] == values[1]
     assert values[0][0]["NDCG@5"] == close(ndcg_score(gains, scores.detach().double(), k=5))
+
+
+@pytest.mark.parametrize("levels", [2, 90, 5000])
+@pytest.mark.parametrize("share", [0.02, 0.1, 1])
+def test_long_lists_place_the_candidates_without_gain_between_and_within_ties(levels, share):
+    rng = np.random.default_rng(levels)
+    scores = rng.integers(levels, size=(4, 2003)) - levels / 2
+    gains = rng.integers(1, 4, scores.shape) * (rng.random(scores.shape) < share)
+    for k in 400, None:
+        assert NDCG(k=k)(scores, gains) == close(ndcg_score(gains, scores, k=k))
