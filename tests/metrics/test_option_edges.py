@@ -165,6 +165,28 @@ class TestOperatingPoints:
         assert values == {"f1": 6 / 7, "cut": float(logits[2]), "sure": float(logits[3])}
         assert hl.F1(min_score=values["cut"], from_logits=True)(logits, true) == 6 / 7
 
+    @pytest.mark.parametrize("protocol", [2, 5])
+    @pytest.mark.parametrize("options", [{}, {"average": None, **MULTILABEL}])
+    def test_a_pickled_threshold_still_gives_its_point(self, options, protocol):
+        logits, true = np.c_[[0.1, 0.7, 0.9], [0.2, 0.3, -1.0]], np.c_[[0, 1, 1], [0, 1, 0]]
+        batch, best = (logits, true) if options else (logits[:, 0], true[:, 0]), hl.BestF1(from_logits=True, **options)
+        best.update(*batch)
+        stored = pickle.loads(pickle.dumps(best.threshold(), protocol))
+        assert np.all(hl.F1(threshold=stored, from_logits=True, **options)(*batch) == 1)
+
+    @pytest.mark.parametrize("bins", [None, 20])
+    def test_the_thresholds_of_class_logits_warn_where_single_logits_would_be_cut(self, bins):
+        rng = np.random.default_rng(0)
+        logits, true = rng.normal(size=(40, 3)) + 5, rng.integers(3, size=40)
+        of_logits, of_chances = (hl.BestF1(bins=bins, average=None, from_logits=each) for each in (True, False))
+        of_logits.update(logits, true)
+        with pytest.warns(UserWarning, match="Give both metrics the softmax"):
+            hl.F1(threshold=of_logits.threshold(), from_logits=True, average=None, **MULTILABEL)
+        chances = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
+        of_chances.update(chances, true)
+        again = hl.F1(threshold=of_chances.threshold(), average=None, **MULTILABEL)
+        assert again(chances, np.eye(3, dtype=int)[true]) == pytest.approx(of_logits.compute())
+
     def test_a_point_that_no_threshold_reaches_says_no_to_all(self):
         metric = hl.RecallAtPrecision(min_precision=0.9)
         assert metric([0.9, 0.8, 0.1], [0, 1, 0]) == 0

@@ -100,8 +100,10 @@ class OfRankings(OfClasses[Any]):
             return True
         if isinstance(state, Cells):
             return False
-        has_softmax = self._settings["from_logits"] and self._settings["task"] != "multilabel" and state.width > 1
-        return bool(has_softmax and not np.isfinite(state.table.max(axis=1)).all())
+        return self._has_softmax(state) and not np.isfinite(state.table.max(axis=1)).all()
+
+    def _has_softmax(self, state: Cells | Kept) -> bool:
+        return bool(self._settings["from_logits"] and self._settings["task"] != "multilabel" and state.width > 1)
 
     def _formula(self, state: Cells | Kept) -> Any:
         return self._averaged(state, self._score)

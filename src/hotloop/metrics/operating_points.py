@@ -74,7 +74,8 @@ class _OperatingPoint(OfRankings):
     def threshold(self) -> Any:
         """The threshold of the point: a number for two classes or the micro average, and else one for each class.
 
-        Pass it as `threshold=` to a metric with the same `from_logits` to get that point again.
+        Pass it as `threshold=` to a metric with the same `from_logits` to get that point again. For class
+        scores, give both metrics probabilities, and the second `task="multilabel"` and one-hot targets.
         """
         state: Any = states_of(self._accumulators)[0]
         return self._thresholds(state)
@@ -84,7 +85,9 @@ class _OperatingPoint(OfRankings):
         if self._has_no_curve(state):
             return math.nan if is_single or not len(nans := self._nans(state)) else nans
         found = np.array([self._point(Points.of(each))[1] for each in self._rankings(state)])
-        return of_scores(found, self._settings)[0 if is_single else slice(None)]
+        return of_scores(found, self._settings | {"of_softmax": self._has_softmax(state)})[
+            0 if is_single else slice(None)
+        ]
 
 
 class BestF1(_OperatingPoint):
