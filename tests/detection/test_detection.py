@@ -179,3 +179,30 @@ def test_weights_bad_options_and_a_damaged_state_are_refused():
 def test_the_example_in_the_docstring():
     result = doctest.testmod(average_precision)
     assert result.failed == 0 < result.attempted
+
+
+GUESS, TRUTH = {"boxes": [[0, 0, 50, 41]], "scores": [0.9], "labels": [1]}, {"boxes": [[0, 0, 50, 50]], "labels": [1]}
+
+
+def test_predicted_fractions_beside_a_target_in_pixels_warn():
+    with pytest.warns(UserWarning, match="preds look like fractions"):
+        MAP().update([GUESS | {"boxes": [[0, 0, 0.5, 1.02]]}], [TRUTH])
+
+
+def test_image_ids_on_both_sides_must_agree():
+    metric, (preds, target) = MAP(), ([each | {"image_id": n} for n in (4, 7)] for each in (GUESS, TRUTH))
+    with pytest.raises(ValueError, match=r"preds\[0\] has the image_id 7 and target\[0\] has 4"):
+        metric.update(preds[::-1], target)
+    assert metric.state_dict() == MAP().state_dict()
+    assert metric(preds, target)["map"] == metric(preds, [TRUTH] * 2)["map"] == close(0.7)
+
+
+def test_names_as_labels_are_refused_with_a_remedy_that_works():
+    with pytest.raises(TypeError, match="must be the numbers of classes"):
+        MAP(classes=["none", "cat"]).update([GUESS], [TRUTH | {"labels": ["cat"]}])
+
+
+def test_thresholds_and_limits_may_be_tensors():
+    torch = pytest.importorskip("torch")
+    result = MAP(iou_thresholds=torch.tensor([0.75, 0.875]), max_detections=torch.tensor([5]))([GUESS], [TRUTH])
+    assert (result["map"], result["mar_5"]) == close((0.5, 0.5))

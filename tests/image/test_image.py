@@ -223,3 +223,14 @@ def test_a_released_state_loads():
 def test_the_examples_in_the_docstrings():
     result = doctest.testmod(hl.image.metrics)
     assert result.failed == 0 < result.attempted
+
+
+def test_preds_from_0_to_1_beside_bytes_warn_but_a_new_models_faint_output_does_not():
+    target = np.arange(256, dtype=np.uint8).reshape(1, 1, 16, 16)
+    with pytest.warns(UserWarning, match="preds runs from 0 to 1 and target from 0 to 255"):
+        SSIM(data_range=255).update(target / 255, target)
+    assert SSIM(data_range=1)(target / 1e5, target / 255) < 0.01
+
+
+def test_empty_lists_are_an_empty_batch():
+    assert math.isnan(SSIM(data_range=1)([], []))

@@ -146,3 +146,13 @@ def test_plots_use_the_names():
     left, right = figure.subplots(1, 2)
     assert [tick.get_text() for tick in matrix.plot(left).get_yticklabels()] == NAMES
     assert [text.get_text()[:3] for text in area.plot(right).get_legend().get_texts()] == NAMES
+
+
+def test_an_empty_array_of_names_is_an_empty_batch():
+    metric, names = hl.Accuracy(classes=["cat", "dog"]), np.array(["cat", "dog"])
+    metric.update(names[:0], names[:0])
+    assert metric.state_dict()["state"]["rows"] == 0
+
+
+def test_id2label_may_come_straight_from_json():
+    assert hl.F1(classes={"1": "spam", "0": "ham"}).classes == ["ham", "spam"]

@@ -191,3 +191,13 @@ def test_a_released_state_loads_and_its_queries_go_on():
 def test_the_examples_in_the_docstrings():
     result = doctest.testmod(hl.retrieval.metrics)
     assert result.failed == 0 < result.attempted
+
+
+@pytest.mark.parametrize("column", ["preds", "target", "query", "weight"])
+def test_a_column_pairs_with_flat_rows_as_a_cross_encoder_gives_it(column):
+    batch = {"preds": SCORES, "target": GAINS, "query": IDS, "weight": [1, 2, 1, 2, 2]}
+    assert MRR()(**batch | {column: torch.tensor(batch[column])[:, None]}) == pytest.approx((1 / 2 + 2 / 3) / 3)
+
+
+def test_empty_lists_are_an_empty_batch():
+    assert math.isnan(MRR()([], []))

@@ -115,3 +115,12 @@ def test_a_damaged_state_is_refused(types):
     stored["state"]["types"] = types
     with pytest.raises(ValueError, match="damaged"):
         EntityF1(average=None).load_state_dict(stored)
+
+
+def test_the_padding_may_be_among_the_classes_under_any_name_but_o():
+    classes = ["<pad>", "O", "B-PER", "I-PER"]
+    expected = labeling.f1_score([["B-PER", "O", "B-PER", "I-PER"]], [["B-PER", "O", "B-PER", "O"]])
+    batch = [[2, 1, 2, 0, 2]], [[2, 1, 2, 3, 0]]
+    assert EntityF1(classes=classes, ignore_index=0, average=None)(*batch) == {"PER": expected}
+    with pytest.raises(ValueError, match="forgive every false entity"):
+        EntityF1(classes=classes[1:], ignore_index=0)

@@ -147,7 +147,8 @@ def test_a_square_of_references_warns_once_unless_the_layout_is_known(recwarn):
     [
         (["a"], ["a", "b"], "1 texts and target has 2"),
         (["a"], [[]], "no reference"),
-        (["a"], [["a", None]], "holds None"),
+        (["a"], [["a", math.nan]], "holds nan.*give None"),
+        (["a"], [[None]], "no reference"),
         (["a"], [{"text": ["a"]}], "must be a string"),
         ([["a", "b"]], [[["a", "b"]]], "join lists of words"),
         (["a"], np.array([[1, 2]]), "Decode token ids"),
@@ -183,3 +184,9 @@ def test_a_state_with_too_many_sums_is_refused(kind):
     stored["state"]["sums"].append(1.0)
     with pytest.raises(ValueError, match="damaged"):
         metric.load_state_dict(stored)
+
+
+def test_none_fills_up_a_short_list_of_references_as_in_sacrebleu():
+    preds, sets = ["a b c", "e f g h i", "j k"], [["a b c d e f g", "e f g h i", None], [None, "f", "j k"]]
+    for ours, theirs in (BLEU, sacrebleu.BLEU), (ChrF, sacrebleu.CHRF):
+        assert ours()(preds, list(zip(*sets, strict=True))) == pytest.approx(theirs().corpus_score(preds, sets).score)

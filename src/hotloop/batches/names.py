@@ -61,7 +61,7 @@ class ClassNumbers(dict[Any, int]):
         if (array := _as_objects(value)) is None:
             return value
         labels = array.ravel().tolist()
-        if not any(issubclass(kind, _NAMES) for kind in set(map(type, labels))):
+        if labels and not any(issubclass(kind, _NAMES) for kind in set(map(type, labels))):
             return value
         return self.of(labels, argument).reshape(array.shape)
 

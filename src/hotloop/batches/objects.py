@@ -25,7 +25,12 @@ class Side:
         self.images: list[Any] = list(images) if is_list(images) else [None]
         if not all(issubclass(kind, Mapping) for kind in set(map(type, self.images))):
             raise TypeError(f"{name} must be a list with a dict for each image; got {images!r:.60}. {_KEYS}")
-        labels, self.counts = self._joined("labels", self._parts("labels"), ())
+        try:
+            labels, self.counts = self._joined("labels", self._parts("labels"), ())
+        except TypeError as error:  # whose advice is for the metrics that take names
+            raise TypeError(
+                f"The 'labels' of {name} must be the numbers of classes. Here classes= only names the results."
+            ) from error
         if labels.dtype != np.int64 or labels.view(np.uint64).max(initial=0) >= _LABEL_LIMIT:
             labels = widen(labels)
             if (bad := labels[~((labels >= 0) & (labels < _LABEL_LIMIT) & (labels == np.floor(labels)))]).size:
@@ -134,4 +139,12 @@ def read_images(preds: Any, target: Any, weight: Any) -> Images | None:
             f"preds has {len(preds.images)} images and target has {len(target.images)}. Give each image a dict on "
             "both sides, with empty lists where it has no objects."
         )
+    if preds.has("image_id"):
+        ours, theirs = np.array(preds.image_ids()), np.array(target.image_ids())
+        if (differing := np.flatnonzero(abs(ours - theirs) > 0)).size:
+            at = differing[0]
+            raise ValueError(
+                f"preds[{at}] has the image_id {ours[at]:.0f} and target[{at}] has {theirs[at]:.0f}, but images are "
+                "paired by their places. Put both lists in one order."
+            )
     return Images(preds, target) if preds.images else None

@@ -55,6 +55,18 @@ def _strings(value: Any, name: str) -> list[str]:
     return texts
 
 
+def _references(entry: Any) -> list[str]:
+    """As in sacrebleu, None fills up a short list. An empty text would count, and lift BLEU's brevity penalty."""
+    texts = [text for text in entry if text is not None] if is_list(entry) else [entry]
+    for text in texts:
+        if not isinstance(text, str):
+            raise TypeError(
+                f"Each entry of target must be a string or a list of strings, but holds {text!r:.60}. Decode token "
+                "ids, give None for a reference that a list lacks, and turn a table into lists with values.tolist()."
+            )
+    return texts
+
+
 def read_texts(preds: Any, target: Any, weight: Any) -> Texts | None:
     preds, target = _strings(preds, "preds"), _strings(target, "target")
     if len(preds) != len(target):
@@ -65,10 +77,10 @@ def read_texts(preds: Any, target: Any, weight: Any) -> Texts | None:
 
 def read_referenced(preds: Any, target: Any, weight: Any) -> Referenced | None:
     entries = list(target) if is_list(target) else [target]
-    if isinstance(preds, str) and all(isinstance(each, str) for each in entries):
+    if isinstance(preds, str) and all(isinstance(each, str | None) for each in entries):
         entries = [entries]
     preds = _strings(preds, "preds")
-    target = [[each] if isinstance(each, str) else _strings(each, "Each entry of target") for each in entries]
+    target = [[each] if isinstance(each, str) else _references(each) for each in entries]
     if len(preds) != len(target):
         raise ValueError(
             f"preds has {len(preds)} texts and target has {len(target)} entries. Give each prediction its reference, "

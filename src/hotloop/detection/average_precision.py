@@ -12,7 +12,7 @@ from hotloop.batches.dtypes import Array
 from hotloop.batches.texts import is_list
 from hotloop.detection.engine import evaluated
 from hotloop.extras import require
-from hotloop.metrics.class_names import class_names
+from hotloop.metrics.class_names import class_names, listed
 from hotloop.metrics.options import WithOptions, flag, number, one_of, option, whole
 from hotloop.states.objects import Objects, objects
 
@@ -22,16 +22,16 @@ _SIZES = {"small": 1, "medium": 2, "large": 3}  # 0 is all
 
 
 def _thresholds(name: str, value: Any) -> list[float]:
-    values = sorted({number(name, each) for each in (value if is_list(value) else [value])})
-    if not values or not all(0 < each <= 1 for each in values):
+    values = sorted({number(name, each) for each in (listed(name, value) if is_list(value) else [value])})
+    if not all(0 < each <= 1 for each in values):
         raise ValueError(f"{name} must list numbers above 0 and up to 1, like [0.5, 0.75]; got {value!r}.")
     return values
 
 
 def _limits(name: str, value: Any) -> list[int]:
-    if not is_list(value) or not (values := sorted({whole(name, each, 1, 2**31 - 1) for each in value})):
+    if not is_list(value):
         raise ValueError(f"{name} must be a list of limits, like [1, 10, 100]; got {value!r}.")
-    return values
+    return sorted({whole(name, each, 1, 2**31 - 1) for each in listed(name, value)})
 
 
 def _mean(values: Array) -> float:

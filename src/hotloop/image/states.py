@@ -20,6 +20,7 @@ from hotloop.states.statistic import Input, Request, statistic
 # How many times data_range the values of an image may span without a warning. A model's output often overshoots.
 WIDEST_PREDS, WIDEST_TARGET = 4.0, 1.5
 DARKEST = 1 / 128  # of data_range, for the brightest pixel of a batch
+FAINTEST_PREDS = 0.25  # below this, dark preds are more likely a new model's than an image from 0 to 1
 
 
 class Images(NamedTuple):
@@ -32,6 +33,8 @@ def _read_images(preds: Any, target: Any, weight: Any) -> Images | None:
     preds, target = as_array(preds, "preds"), as_array(target, "target")
     if preds.shape != target.shape:
         raise ValueError(f"preds is {preds.shape} and target is {target.shape}. Crop or resize them to one shape.")
+    if preds.shape == (0,):
+        return None
     if preds.ndim != 4:
         remedy = {
             2: "For one grey image, pass x[None, None].",
@@ -100,8 +103,9 @@ def _doubt_range(extremes: Array, request: Request) -> None:
     too_wide = (extremes[:, 1::2] - extremes[:, 0::2]).max(axis=0) > np.multiply(
         (WIDEST_PREDS, WIDEST_TARGET), data_range
     )
-    too_dark = (lows < highs) & (np.maximum(highs, -lows) < DARKEST * data_range)
-    if too_wide.any() or too_dark[1]:
+    brightest = np.maximum(highs, -lows)
+    too_dark = (lows < highs) & (brightest < DARKEST * data_range)
+    if too_wide.any() or too_dark[1] or (too_dark[0] and brightest[0] > FAINTEST_PREDS):
         _warn_once(
             request,
             "range",

@@ -48,9 +48,11 @@ def _name_of(item: object) -> str:
 
 
 def _in_order(name: str, mapping: Mapping[Any, Any]) -> list[Any]:
-    for by_number in mapping, {number: key for key, number in mapping.items()}:
-        if set(by_number) == set(range(len(mapping))):
-            return [by_number[number] for number in range(len(mapping))]
+    places = range(len(mapping))
+    by_name = {number: key for key, number in mapping.items()}
+    for by_number, keys in (mapping, places), (by_name, places), (mapping, list(map(str, places))):  # last, from JSON
+        if set(by_number) == set(keys):
+            return [by_number[key] for key in keys]
     raise ValueError(f"A dict as {name} must pair the names with the numbers 0 to {len(mapping) - 1}. Or pass a list.")
 
 

@@ -25,6 +25,8 @@ class Candidates(NamedTuple):
 
 def read_candidates(preds: Any, target: Any, weight: Any, query: Any) -> Candidates | None:
     scores, relevance = as_array(preds, "preds"), as_array(target, "target")
+    if query is not None and {scores.ndim, relevance.ndim} == {1, 2}:
+        scores, relevance = _without_column(scores), _without_column(relevance)
     shape = scores.shape
     if shape != relevance.shape:
         one_label = scores.ndim == 2 and relevance.shape in (shape[:1], (shape[0], 1))
@@ -37,7 +39,7 @@ def read_candidates(preds: Any, target: Any, weight: Any, query: Any) -> Candida
         )
     weight = None if weight is None else checks.weights(as_array(weight, "weight"))
     if query is None:
-        if scores.ndim != 2:
+        if scores.ndim != 2 and shape != (0,):
             raise ValueError(
                 f"preds is {shape}, but without query= it must be (queries, candidates). For flat rows pass query=ids, "
                 "for one query preds[None] and target[None], and for more axes reshape(-1, candidates)."
@@ -50,8 +52,14 @@ def read_candidates(preds: Any, target: Any, weight: Any, query: Any) -> Candida
     return Candidates(scores.reshape(-1), relevance.reshape(-1), weight, ids, names) if scores.size else None
 
 
-def _for_each(values: Array, name: str, shape: tuple[int, ...]) -> Array:
+def _without_column(values: Array) -> Array:
+    """(N, 1) pairs with (N,), as for the other metrics."""
+    return values[:, 0] if values.shape[1:] == (1,) else values
+
+
+def _for_each(given: Array, name: str, shape: tuple[int, ...]) -> Array:
     """Flat, from a value for each entry of `shape`, for each row of a matrix, or for all."""
+    values = _without_column(given)
     if not values.ndim:
         return np.full(shape, values).reshape(-1)
     if values.shape == shape:
@@ -62,7 +70,7 @@ def _for_each(values: Array, name: str, shape: tuple[int, ...]) -> Array:
         "query": "Give the id of its query for each score, or for each row of a matrix.",
         "weight": "Give each row the weight of its query. To mark padding, use ignore_index.",
     }[name]
-    raise ValueError(f"{name} is {values.shape}, but must be {shape}. {remedy}")
+    raise ValueError(f"{name} is {given.shape}, but must be {shape}. {remedy}")
 
 
 def _read_ids(query: Any) -> tuple[Array, list[str] | None]:

@@ -73,9 +73,15 @@ def parsed(tags: Sequence[str], scheme: str | None) -> list[tuple[str, str]]:
     return [(tag[0], tag[2:] or "_") for tag in tags]
 
 
+def tags_of(settings: Mapping[str, Any]) -> list[str] | None:
+    """`classes`, in which the padding may have any name. To predict it is to predict no entity."""
+    classes = settings["classes"]
+    return classes and ["O" if place == settings["ignore_index"] else tag for place, tag in enumerate(classes)]
+
+
 def _known(tags: Tags, kept: Array, name: str, request: Request) -> tuple[Array, list[tuple[str, str]]]:
     """The ids of the tokens that count, and what each id stands for."""
-    ids, names = tags.ids[kept], request.settings["classes"] if tags.names is None else tags.names
+    ids, names = tags.ids[kept], tags_of(request.settings) if tags.names is None else tags.names
     if names is None:
         raise ValueError(f"{name} holds numbers, so {request.metric} needs their tags: classes=['O', 'B-PER', ...].")
     if tags.columns not in (0, len(names)):

@@ -17,6 +17,7 @@ from hotloop.states.state import State, are_amounts
 from hotloop.states.statistic import Input, Request, statistic
 
 IMAGES = Input(read_images)
+LARGEST_FRACTION = 1.5  # a predicted box may reach past its image
 
 
 class Tables(NamedTuple):
@@ -126,14 +127,17 @@ def _target_rows(side: Side, boxes: Array, box_format: str) -> Array:
     return rows
 
 
-def _warn_of_fractions(boxes: Array, areas: Array, request: Request) -> None:
-    if boxes.max(initial=0) <= 1 and 0 < areas.max(initial=0) <= 1 and "fractions" not in request.warned:
-        warn(
-            "The boxes of target look like fractions of the image, which makes every object small. Give both sides "
-            "in pixels.",
-            UserWarning,
-        )
-        request.warned.add("fractions")
+def _warn_of_fractions(found: Array, wanted: Array, areas: Array, request: Request) -> None:
+    if "fractions" in request.warned:
+        return
+    if wanted.max(initial=0) <= 1 and 0 < areas.max(initial=0) <= 1:
+        fault = "target look like fractions of the image, which makes every object small"
+    elif found.max(initial=0) <= LARGEST_FRACTION < wanted.max(initial=0) and found.any():
+        fault = "preds look like fractions of the image, and those of target like pixels"
+    else:
+        return
+    warn(f"The boxes of {fault}. Give both sides in pixels.", UserWarning)
+    request.warned.add("fractions")
 
 
 @statistic(IMAGES, Objects)
@@ -146,6 +150,6 @@ def objects(batch: Images, request: Request) -> Objects:
     found, wanted, *masks = _of_masks(batch) if has_masks else (_boxes(side, box_format) for side in batch)
     scores, target = batch.preds.column("scores"), _target_rows(batch.target, wanted, box_format)
     if not has_masks:
-        _warn_of_fractions(wanted, target[:, 4], request)
+        _warn_of_fractions(found, wanted, target[:, 4], request)
     ids, counts = np.array(batch.target.image_ids(), np.float64), np.array([side.counts for side in batch], np.int64)
     return Objects.of(Tables(ids, counts.T, found, scores, batch.preds.labels, target, *masks))

@@ -10,7 +10,7 @@ import numpy as np
 
 from hotloop.metrics.class_names import class_names
 from hotloop.metrics.options import WithOptions, average_of, one_of, option, whole
-from hotloop.states.entities import SCHEMES, Entities, EntitiesByType, entities, entities_by_type, parsed
+from hotloop.states.entities import SCHEMES, Entities, EntitiesByType, entities, entities_by_type, parsed, tags_of
 from hotloop.states.statistic import Request
 from hotloop.text.overlaps import MEASURES, Measure
 
@@ -25,7 +25,7 @@ class EntityF1(WithOptions[Any]):
     `update` takes lists of sequences of tags. With `classes`, a list of the tags or a model's `id2label`, it also takes
     ids of (sequences, tokens), and as `preds` scores of (sequences, tokens, classes). Tokens whose target is
     `ignore_index` are left out. A `scheme` is seqeval's strict mode, in which an entity with a wrong prefix is none.
-    `average=None` gives a dict by type.
+    `average=None` gives a dict by type. If `ignore_index` is a place in `classes`, any name may stand there but "O".
 
     >>> EntityF1()([["B-PER", "I-PER", "O", "B-LOC"]], [["B-PER", "I-PER", "O", "B-ORG"]])
     0.5
@@ -45,7 +45,12 @@ class EntityF1(WithOptions[Any]):
     scheme: Literal["IOB2", "IOE2", "IOBES", "BILOU"] | None = option(one_of, *SCHEMES, default=None)
 
     def _checked(self, settings: dict[str, Any]) -> dict[str, Any]:
-        parsed(settings["classes"] or (), settings["scheme"])
+        if dict(enumerate(settings["classes"] or ())).get(settings["ignore_index"]) == "O":
+            raise ValueError(
+                f"ignore_index={settings['ignore_index']} is the tag 'O'. Leaving out its tokens would forgive every "
+                "false entity on them. Give padding a target of -100, which is the default ignore_index."
+            )
+        parsed(tags_of(settings) or (), settings["scheme"])
         return settings
 
     def _request(self) -> Request:
@@ -61,7 +66,7 @@ class EntityF1(WithOptions[Any]):
             return self._score(state.hits, state.predicted, state.support) if has_data else math.nan
         scores = {name: self._score(*state.types[name]) for name in sorted(state.types)}
         if self.average is None:  # with `classes`, the keys are the same for every batch
-            listed = {name for prefix, name in parsed(self._settings["classes"] or (), self.scheme) if prefix != "O"}
+            listed = {name for prefix, name in parsed(tags_of(self._settings) or (), self.scheme) if prefix != "O"}
             return {name: scores.get(name, math.nan) for name in sorted({*listed, *scores})}
         weights = [state.types[name][2] if self.average == "weighted" else 1 for name in scores]
         if not sum(weights):
