@@ -4,6 +4,7 @@ import importlib
 import math
 import re
 from importlib import metadata
+from operator import attrgetter
 
 import numpy as np
 import pytest
@@ -166,6 +167,29 @@ def test_the_names_of_the_text_metrics():
     assert theirs == pytest.approx(hl.text.ROUGE()(heard, said)["rougeL"])
 
 
+def test_dice_score_leaves_out_the_classes_that_an_image_lacks():
+    ours = hl.Dice(per_sample=True, labels=[1], zero_division=math.nan, **MACRO)
+    assert value(ours, ONE_EMPTY) == pytest.approx(value(ts.DiceScore(2, False, **MACRO, **INDEX), ONE_EMPTY))
+
+
+@pytest.mark.parametrize(
+    ("kind", "theirs", "ours"),
+    [
+        ("text.BLEU", "n_gram", "max_ngram_order"),
+        ("text.BLEU", "smooth", "smooth_method"),
+        ("text.ChrF", "n_char_order", "char_order"),
+        ("text.ChrF", "n_word_order", "word_order"),
+        ("text.ROUGE", "rouge_keys", "types"),
+        ("image.MSSSIM", "betas", "scale_weights"),
+        ("detection.MAP", "class_metrics", "per_class"),
+        ("detection.MAP", "max_detection_thresholds", "max_detections"),
+    ],
+)
+def test_a_keyword_of_torchmetrics_gets_its_spelling_here(kind, theirs, ours):
+    with pytest.raises(TypeError, match=f"Pass {ours}="):
+        attrgetter(kind)(hl)(**{theirs: 1})
+
+
 def test_merging_has_these_names():
     first, second = ([hl.Sum(), tm.SumMetric(), te.Sum()] for _ in range(2))
     for metric in first + second:
@@ -198,6 +222,7 @@ def squared_errors():
 
 ABSENT = [[0.8, 0.1, 0.1], [0.1, 0.8, 0.1]], [0, 1]
 TWO_MAPS = [[[1, 1, 1, 0]], [[1, 0, 0, 0]]], [[[1, 1, 1, 0]], [[0, 1, 0, 0]]]
+ONE_EMPTY = [[[1, 1]], [[0, 0]]], [[[1, 0]], [[0, 0]]]
 
 # For each row of the page's table: a batch, and the metric of each library that has a number there.
 DIFFERENCES = {
@@ -237,6 +262,11 @@ DIFFERENCES = {
     "ECE at a bin's edge": (([0.5, 0.55], [1, 0]), (hl.ECE(bins=10), tc.BinaryCalibrationError(10))),
     "Dice without `per_sample`": (TWO_MAPS, (hl.Dice(**MACRO), ts.DiceScore(2, **MACRO, **INDEX))),
     "Mean IoU, the same": (TWO_MAPS, (hl.Jaccard(**MACRO), ts.MeanIoU(2, **INDEX))),
+    "Dice of each image, without the background": (
+        ONE_EMPTY,
+        (hl.Dice(per_sample=True, labels=[1], **MACRO), ts.DiceScore(2, False, **MACRO, **INDEX)),
+    ),
+    "Mean IoU of each image, the same": (ONE_EMPTY, (hl.Jaccard(per_sample=True, **MACRO), ts.MeanIoU(2, **INDEX))),
     "Perplexity of probabilities": (([[[0.9, 0.1]]], [[0]]), (hl.Perplexity(), tm.text.Perplexity(), te.Perplexity())),
     "uint8 MSE": (typed(torch.uint8, [0], [20]), squared_errors()),
     "float16 MSE": (typed(torch.float16, [0], [300]), squared_errors()),
