@@ -148,15 +148,82 @@ def test_a_class_in_two_images_is_seen_twice():
     assert (found.low[2] < 0.4, found.low[1] > 0.9) == (True, True)
 
 
+TWO_OF_MANY = (np.arange(5000) < 2) * 1
+
+
+@pytest.mark.parametrize("metric", [hl.Recall(), hl.AUROC(bins=16), hl.AUROC()], ids=repr)
+def test_weights_do_not_make_a_rare_class_common(metric):
+    assert hl.Bootstrap(metric)(TWO_OF_MANY * 1.0, TWO_OF_MANY, weight=np.where(TWO_OF_MANY, 1250, 0.5)).low < 0.4
+
+
+@pytest.mark.parametrize("make", [hl.Accuracy, hl.Recall, hl.AUROC])
+def test_ignored_rows_and_weights_of_0_are_no_evidence(make):
+    target, counts = np.arange(5000) % 2, np.arange(5000) < 8
+    alone = hl.Bootstrap(make())(target[:8] * 1.0, target[:8])
+    assert hl.Bootstrap(make(ignore_index=-1))(target * 1.0, np.where(counts, target, -1)).low < alone.low + 0.08
+    assert hl.Bootstrap(make())(target * 1.0, target, weight=counts * 1.0).low < alone.low + 0.08
+
+
+@pytest.mark.parametrize("positives", [12, 40])
+def test_models_that_agree_on_a_class_are_as_sure_as_that_class_is_large(positives):
+    target = (np.arange(5000) < positives) * 1
+    preds = target * (np.arange(5000) % 2)
+    assert hl.Paired(hl.Recall())(preds, preds, target).high == pytest.approx(1 - 0.025 ** (1 / positives), 0.3)
+
+
+def test_five_wins_of_five_prove_nothing_and_equal_counts_of_errors_have_no_interval():
+    assert hl.Paired(hl.Accuracy())([0] * 5, [1] * 5, [1] * 5).verdict == "no clear difference"
+    heard = ["a b", "a", "b", "a c", "c", "a b c"]
+    assert hl.Paired(hl.text.WER())(heard, heard, ["a b"] * 6).verdict == "cannot tell"
+
+
+def test_a_type_of_entity_or_an_object_seen_twice_widens_the_mean():
+    tags = [["B-LOC" if i < 2 else "B-PER"] for i in range(1000)]
+    guesses = [["O"] if i % 20 == 19 else each for i, each in enumerate(tags)]
+    assert hl.Bootstrap(hl.text.EntityF1(average="macro"))(guesses, tags).low < 0.75
+    assert hl.Bootstrap(hl.text.EntityF1(average=None))(guesses, tags)["LOC"].low < 0.4
+    without = [["O"]] * 2 + guesses[2:]
+    assert hl.Paired(hl.text.EntityF1(average=None))(without, guesses, tags)["LOC"].verdict == "no clear difference"
+    truth = [{"boxes": [[0, 0, 9, 9]], "labels": [int(i < 2)]} for i in range(60)]
+    found = [{**each, "scores": [0.9]} for each in truth[:-1]] + [{"boxes": [], "labels": [], "scores": []}]
+    assert hl.Bootstrap(hl.detection.MAP(), buckets=32)(found, truth)["map"].low < 0.75
+
+
+def test_the_class_that_labels_lists_is_the_one_that_widens():
+    target = np.append(np.arange(1000) % 2, [2, 2])
+    low = hl.Bootstrap(hl.AUROC(average=None, labels=[2, 1, 0]))(np.eye(3)[target], target).low
+    assert (low < 0.4).tolist() == [True, False, False]
+
+
+def test_few_labelled_sequences_among_many_count_as_few_in_delongs_method():
+    rng = np.random.default_rng(0)
+    labels = np.repeat(np.arange(500)[:, None] % 2, 20, axis=1)
+    scores = labels + rng.standard_normal((500, 1))
+    padded = hl.Bootstrap(hl.AUROC(task="binary", ignore_index=-100))(
+        scores, np.where(np.arange(500)[:, None] < 20, labels, -100)
+    )
+    assert width(padded) > 0.8 * width(hl.Bootstrap(hl.AUROC())(scores[:20, 0], labels[:20, 0]))
+
+
+def test_a_report_keeps_its_shares_below_1_and_its_counts_above_0():
+    target = np.arange(40) // 20
+    row = hl.Bootstrap(hl.ClassificationReport())(np.append(1, target[1:]), target)["0"]
+    assert (row["recall"].low < 0.76, row["recall"].high < 1, 0 < row["support"].low < 20) == (True, True, True)
+    assert f"{row['recall']:.0%}".startswith("95% (")
+    with pytest.raises(TypeError, match=r"\.value"):
+        row["recall"] * 100
+
+
 ROWS = np.arange(100.0)
 
 
 @pytest.mark.parametrize(
     ("metric", "batch", "named", "reason"),
     [
-        (hl.Accuracy(), ([1, 0, 1], [1, 1, 1]), {}, "at least 5 independent samples"),
-        (hl.MAE(), (ROWS, ROWS**2), {"group": "only"}, "at least 5 independent groups"),
+        (hl.Accuracy(), ([1, 0, 1], [1, 1, 1]), {}, "too few independent samples"),
+        (hl.MAE(), (ROWS, ROWS**2), {"group": "only"}, "too few independent groups"),
         (hl.MAE(), (ROWS, ROWS + 1), {}, "No sample moves the value"),
+        (hl.Accuracy(ignore_index=-1), (ROWS > 0, (ROWS < 2) * 2 - 1), {}, "too few independent samples"),
         (hl.Max(), (ROWS,), {}, "largest or least value"),
         (hl.AUROC(), (ROWS, ROWS == 50), {}, "hangs on one sample"),
         (hl.AUROC(), (ROWS, ROWS < 0), {}, "not a finite number"),
@@ -197,7 +264,7 @@ def test_the_verdict_knows_which_way_is_better(metric, verdict):
     assert hl.Paired(metric)(worse, better, target).verdict == verdict
     swapped = {"b is better": "a is better", "b is lower": "b is higher"}[verdict]
     assert hl.Paired(metric)(better, worse, target).verdict == swapped
-    assert hl.Paired(metric)(worse, worse, target).verdict == "no clear difference"
+    assert hl.Paired(metric)(worse, worse, target).verdict in ("no clear difference", "cannot tell")
     assert hl.Paired(metric)(worse[:2], better[:2], target[:2]).verdict == "cannot tell"
 
 

@@ -85,6 +85,31 @@ def test_nan_scores_miss_in_their_own_slice():
         assert {key: each.tolist() for key, each in metric.compute().items()} == {0: [0, 0, 0.5], 1: [1, 0, 0]}
 
 
+@pytest.mark.parametrize("make", [hl.MCC, hl.CohenKappa])
+def test_nan_scores_count_in_a_slice_as_they_do_in_the_whole(make):
+    target = np.arange(100) % 4
+    scores = np.eye(4)[target]
+    scores[::5, 1] = np.nan
+    with pytest.warns(RuntimeWarning):
+        assert hl.BySlice(make())(scores, target, by="all") == {"all": make()(scores, target)}
+
+
+def test_every_slice_lists_every_class_whatever_labels_its_batches_had(route):
+    metric = hl.BySlice(hl.Recall(average=None))
+    for label, key in (1, "a"), (3, "b"), (2, "c"):
+        metric.update([label] * 2, [label] * 2, by=key)
+    assert [each.tolist() for each in metric.compute().values()] == np.eye(4)[[1, 3, 2]].tolist()
+
+
+def test_columns_go_by_their_names():
+    metric = hl.BySlice(hl.Mean())
+    metric.update([1], by={"sex": [0], "old": [1]})
+    metric.update([3], by={"old": [1], "sex": [0]})
+    with pytest.raises(ValueError, match="Keep them the same"):
+        metric.update([5], by={"sex": [0], "site": [1]})
+    assert metric.compute() == {(0, 1): 2}
+
+
 def test_images_are_sliced_whole_and_names_are_labels():
     rng = np.random.default_rng(0)
     logits, masks, by = rng.random((6, 3, 64, 64)), rng.integers(0, 3, (6, 64, 64)), np.array([0, 1, 0, 0, 1, 1])
@@ -115,6 +140,10 @@ PAIRS = [("a", 1), ("b", 1)]
         (np.array([[3], [4], [3], [4]], np.uint8), [3, 4]),
         ([False, True, False, True], [False, True]),
         (np.float32([0.1, np.nan, 0.1, np.nan]), [0.1, None]),
+        (pd.Series([2**60 + 1, None] * 2, dtype="Int64"), [2**60 + 1, None]),
+        ([-1, 2**63 + 1] * 2, [-1, 2**63 + 1]),
+        (iter("abab"), ["a", "b"]),
+        (np.ma.masked_equal([1, 9, 1, 9], 9), [1, None]),
         ([1, "1", 1, "1"], [1, "1"]),
         ([Site.NORTH, Site.SOUTH] * 2, ["NORTH", "SOUTH"]),
         (pd.Series(["a", None, "a", None], index=[3, 2, 1, 0], dtype="string"), ["a", None]),

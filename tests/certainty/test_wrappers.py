@@ -157,6 +157,8 @@ class MeanOfBatches(hl.CustomMetric):
         (lambda: hl.Bootstrap(hl.MAE()).update([1, 2], [1, 2], group=["a", None]), "missing values"),
         (lambda: hl.Bootstrap(hl.MAE()).merge(hl.Bootstrap(hl.MAE(), buckets=64)), "Make both alike"),
         (lambda: hl.Bootstrap(hl.MAE()).merge(hl.Bootstrap(hl.MSE())), "Merge like with like"),
+        (lambda: hl.Paired(hl.Mean()).update([1, 2], [1, 2, 3]), "for the same samples"),
+        (lambda: hl.Bootstrap(hl.retrieval.MRR()).update([1, 2], [1, 0], query=[0, 0], group=[0, 1]), "one group"),
         (lambda: hl.Bootstrap(hl.MAE()).plot(), "Update the metric first"),
     ],
 )

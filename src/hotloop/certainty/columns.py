@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import is_dataclass
+from dataclasses import is_dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hotloop.batches.dtypes import Array
-from hotloop.states.state import State, merge_all
+from hotloop.states.classes import ClassCounts
+from hotloop.states.histograms import Cells
+from hotloop.states.state import State, merge_all, padded
 
 _OBJECT_BYTES = 200
 
@@ -89,3 +91,13 @@ def by_part(ids: Array) -> tuple[Array, Iterable[Array]]:
     order = np.argsort(ids, kind="stable")
     starts = np.flatnonzero(np.diff(ids[order], prepend=-1))
     return ids[order[starts]], np.split(order, starts[1:])
+
+
+def with_all_classes(part: State, whole: State) -> State:
+    """So that the result of every slice has a place for each class of the stream, also where labels were predicted."""
+    if not isinstance(part, ClassCounts | Cells) or not isinstance(whole, ClassCounts | Cells) or whole.width:
+        return part
+    size = max(len(whole.counts), len(whole.weighted))
+    name = "weighted" if len(part.weighted) else "counts"
+    table = getattr(part, name)
+    return part if len(table) >= size else replace(part, **{name: padded(table, size)})  # type: ignore[arg-type]

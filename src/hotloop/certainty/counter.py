@@ -28,7 +28,9 @@ class Counter(State):
 
     def takes(self, piece: Piece, new_keys: int) -> bool:
         has_room = len(self.keys) + new_keys <= self.slices and self.samples + piece.samples < 2**31
-        return has_room and piece.is_grouped == self.is_grouped and self.jobs == [job for job, _ in piece.jobs]
+        jobs = [job for job, _ in piece.jobs]
+        fits = len(jobs) == len(self.jobs) and all(map(FromTerms.has_room_for, self.jobs, jobs))
+        return has_room and fits and piece.is_grouped == self.is_grouped
 
     def adding(self, piece: Piece, start: int) -> list[Step]:
         """`start` is the piece's place in the stream."""

@@ -16,13 +16,14 @@ from hotloop.certainty.results import Difference, Estimate
 from hotloop.certainty.spread import Buckets, Spread
 from hotloop.certainty.unseen import Design
 from hotloop.metrics.base import Metric
+from hotloop.states.moments import Moments
 from hotloop.states.state import State, merge_all
-from hotloop.states.totals import Largest
+from hotloop.states.totals import Largest, OutputTotals, Total
 
 FEWEST_UNITS = 5
-_RARE, _RARE_IN_A_PAIR = 30, 10  # units of a class
+_RARE, _RARE_IN_PAIRED_AREAS = 30, 10  # units of a class
 _NO_VALUE = "The value is not a finite number."
-_TOO_FEW = f"An interval needs at least {FEWEST_UNITS} independent {{}}, and there are fewer."
+_TOO_FEW = "There are too few independent {} for an interval."
 _EXTREME = "A largest or least value has no interval: new data can pass it by any amount."
 _HANGS = "The value hangs on one sample or group, and is undefined without it."
 _CONSTANT = "No sample moves the value, so the data cannot say how far others would."
@@ -75,11 +76,15 @@ class _Analysis:
         design: Design,
         values: Array,
     ) -> None:
-        self.metric, self.entries, self.wholes, self.models, self.design = metric, entries, wholes, models, design
+        counted = np.any([each.are_counted() for each in models], axis=0)
+        self.all_count, self.models = counted.all(), [each.only(counted) for each in models]
+        self.design = design._replace(samples=int(self.models[0].samples.sum()))
+        self.metric, self.entries, self.wholes = metric, entries, wholes
         self.values, self.value, self.is_paired = values, _contrast(values), len(models) == 2
         least, most = metric._bounds if _holds(metric, "_bounds") else (-math.inf, math.inf)
-        fits = ((least <= values) & (values <= most)).all(axis=0)  # a report has counts too, and a curve thresholds
-        self.least, self.most = np.where(fits, least, -math.inf), np.where(fits, most, math.inf)
+        # A report has counts too.
+        self.least = np.where((least <= values).all(axis=0), least, -math.inf)
+        self.most = np.where((values <= most).all(axis=0), most, math.inf)
         self.rounding = 1e-13 * np.abs(values).max(axis=0)
 
     def value_of(self, state: State) -> Array:
@@ -89,7 +94,8 @@ class _Analysis:
         """Its ends, and the reason wherever they are NaN."""
         nothing, design = np.full(len(self.value), math.nan), self.design
         filled = len(self.models[0].states)
-        if filled < (FEWEST_UNITS if design.is_grouped else 3) or design.samples < FEWEST_UNITS:
+        units = design.samples if self.all_count and filled >= 3 and not design.is_grouped else filled
+        if units < FEWEST_UNITS:
             return (
                 nothing,
                 nothing,
@@ -97,7 +103,7 @@ class _Analysis:
             )
         if isinstance(self.wholes[0], Largest):
             return nothing, nothing, np.full(len(nothing), _EXTREME)
-        found, models_vary = self._spread()
+        found, moving = self._spread()
         error = np.where(found.error <= self.rounding, 0, found.error)
         usual, wide = (error * t_quantile(design.confidence, each) for each in found[1:])
         reach = self._reach(wide)
@@ -105,24 +111,29 @@ class _Analysis:
             enough = np.minimum(reach, np.maximum(self._reach(usual), wide))
             reach = np.where(np.isfinite(self.most - self.least), enough, reach)
         reach = np.maximum(reach, self._reach_of_rare_classes())
-        if (is_open := (reach.max(axis=0) <= self.rounding) & np.isfinite(self.value)).any():
-            reach = np.where(is_open, self._reach_of_constants(models_vary), reach)
+        is_constant = (error == 0) & np.isfinite(self.value)
+        is_open = is_constant & (reach.max(axis=0) <= self.rounding)
+        if is_constant.any():
+            more = self._reach_of_constants(moving)
+            reach = np.where(is_open | (is_constant & np.isfinite(more)), np.maximum(reach, more), reach)
         reasons = np.select(
             [~np.isfinite(self.value), np.isnan(found.error), ~np.isfinite(reach).all(axis=0) & is_open],
             [_NO_VALUE, _HANGS, _CONSTANT],
             "",
         )
-        least, most = (self.least - self.most, self.most - self.least) if self.is_paired else (self.least, self.most)
+        least, most = self._ends()
         low, high = np.maximum(self.value - reach[0], least), np.minimum(self.value + reach[1], most)
         return np.where(reasons == "", low, math.nan), np.where(reasons == "", high, math.nan), reasons
 
     def _spread(self) -> tuple[Spread, Array]:
-        """And for each entry, whether any bucket moves a model's own value."""
-        metric, design, everywhere = self.metric, self.design, np.ones(len(self.value), bool)
+        """And for each model and entry, how many buckets move that model's own value."""
+        metric, design = self.metric, self.design
+        everywhere = np.full(self.values.shape, len(self.models[0].states))
         if spread.suits_delong(metric, self.wholes[0]) and np.isfinite(self.value).any():
-            rows_are_samples = not design.is_grouped and vars(self.wholes[0])["rows"] <= design.samples
+            rows_are_samples = not design.is_grouped and vars(self.wholes[0])["rows"] == design.samples
             if len({vars(whole)["width"] for whole in self.wholes}) == 1:
-                return spread.delong(metric, self.models, by_bucket=not rows_are_samples), everywhere
+                found = spread.delong(metric, self.models, by_bucket=not rows_are_samples)
+                return found, np.minimum(everywhere, found.freedom + 1)
         count = self.models[0].affordable()
         if metric._jumps:
             models = [each.folded(min(count, 128)) for each in self.models]
@@ -133,11 +144,11 @@ class _Analysis:
             return spread.half_sampled(value_of, len(models[0].states)), everywhere
         models = [each.folded(count) for each in self.models]
         left_out = np.array([[self.value_of(rest) for rest in spread.without_each(each.states)] for each in models])
-        middle = np.median(left_out, axis=1, keepdims=True)  # unlike the value, it has the rounding of the parts
-        deciding = (np.abs(left_out - middle) > self.rounding).any(axis=0).sum(axis=0)
-        moving = (np.abs(left_out - self.values[:, None]) > self.rounding).any(axis=0).sum(axis=0)
+        moves = np.abs(left_out - self.values[:, None]) > self.rounding
+        # The parts may round otherwise than the whole, which moves every bucket alike.
+        moves &= (np.ptp(left_out, axis=1) > self.rounding)[:, None]
         samples = None if design.is_grouped else models[0].samples
-        return spread.jackknife(_contrast(left_out), samples, np.maximum(deciding, moving)), deciding > 0
+        return spread.jackknife(_contrast(left_out), samples, moves.any(axis=0).sum(axis=0)), moves.sum(axis=1)
 
     def _reach(self, half_width: Array) -> Array:
         """Down and up. The interval is even on a scale that has no ends, such as the log-odds of a share."""
@@ -156,25 +167,29 @@ class _Analysis:
     def _reach_of_rare_classes(self) -> Array:
         if not _holds(self.metric, "_bounds") and not hasattr(self.wholes[0], "by_class"):
             return np.zeros((2, len(self.value)))
-        rare = _RARE_IN_A_PAIR if self.is_paired else _RARE
+        rare = _RARE_IN_PAIRED_AREAS if self.is_paired and self.wholes[0].keeps_rows else _RARE
         each = [
             unseen.of_rare_classes(self.metric, buckets, whole, self.value_of, self.design, rare)
             for buckets, whole in zip(self.models, self.wholes, strict=True)
         ]
         return np.nan_to_num(np.maximum(each[1], each[0][::-1]) if self.is_paired else each[0])
 
-    def _reach_of_constants(self, models_vary: Array) -> Array:
+    def _reach_of_constants(self, moving: Array) -> Array:
         """Such as an accuracy of 100%, or the difference of two models that agree on every sample."""
-        design, buckets = self.design, self.models[0]
-        if self.is_paired:
-            share = design.unseen_share(design.units(len(buckets.states), 1))
-            reach = np.where(np.isfinite(self.most - self.least), share * (self.most - self.least), 0)
-            is_known = models_vary | (reach > 0) & (not unseen.knows_classes(self.metric, self.wholes[0]))
-            return np.where(is_known, [reach, reach], math.nan)
-        if unseen.knows_classes(self.metric, self.wholes[0]):  # so the class has no rows
-            return np.full((2, len(self.value)), math.nan)
-        share = unseen.of_constant_entries(buckets, self.value, self.value_of, design)
-        return np.asarray(share * np.array([self.value - self.least, self.most - self.value]))
+        if not unseen.knows_classes(self.metric, self.wholes[0]):  # or else such a class has no rows
+            pairs = zip(self.models, self.values, strict=True)
+            moving = np.where(moving, moving, [unseen.agreeing(*pair, self.value_of) for pair in pairs])
+        filled = moving.min(axis=0)
+        share = self.design.unseen_share(self.design.units(filled, filled / len(self.models[0].states)))
+        least, most = self._ends()
+        reach = share * np.array([self.value - least, most - self.value])
+        if self.is_paired and isinstance(self.wholes[0], Total | OutputTotals | Moments):
+            # Real numbers agree on every sample only where the two are one model.
+            reach = np.where(np.isinf(reach) & (self.value == 0) & (self.values[0] != self.least), 0, reach)
+        return np.where(filled > 0, reach, math.nan)
+
+    def _ends(self) -> tuple[Array, Array]:
+        return (self.least - self.most, self.most - self.least) if self.is_paired else (self.least, self.most)
 
 
 def t_quantile(confidence: float, freedom: Array) -> Array:

@@ -6,7 +6,7 @@ import enum
 import hashlib
 import math
 import numbers
-from collections.abc import Mapping, Sized
+from collections.abc import Iterator, Mapping, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -77,6 +77,7 @@ def _is_column(value: Any) -> bool:
 def _columns(value: Any, name: str, samples: int, target: Any) -> tuple[list[Array], bool]:
     """And whether the keys are tuples."""
     several: Any = None
+    value = list(value) if isinstance(value, Iterator) else value
     if isinstance(value, Mapping) or hasattr(value, "columns"):
         several = [value[each] for each in getattr(value, "columns", value)]
     elif isinstance(value, list | tuple) and value and _is_column(value[0]):
@@ -114,10 +115,16 @@ def _columns_of_nested(value: Any, name: str, samples: int) -> Any:
 
 
 def _array(column: Any, name: str) -> Array:
-    if isinstance(column, list | tuple):  # NumPy would turn the numbers among strings into strings
-        return np.asarray(column) if set(map(type, column)) == {int} else np.fromiter(column, object, len(column))
+    if isinstance(column, list | tuple):  # NumPy would make strings of numbers among strings, and floats of huge ones
+        if set(map(type, column)) == {int} and (integers := np.asarray(column)).dtype.kind in "iu":
+            return integers
+        return np.fromiter(column, object, len(column))
+    if isinstance(column, np.ma.MaskedArray):
+        return np.array(column.tolist(), object)
     if isinstance(column, np.ndarray) or not hasattr(column, "__dlpack__"):
-        return np.asarray(column)
+        array = np.asarray(column)
+        is_nullable = array.dtype.kind == "f" and not isinstance(getattr(column, "dtype", array.dtype), np.dtype)
+        return np.asarray(column, object) if is_nullable else array  # pandas' integers, which floats would round
     array = as_array(column, name)
     return widen(array) if array.dtype == BFLOAT16 else array
 

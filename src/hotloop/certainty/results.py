@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -23,6 +23,14 @@ class Estimate(_Interval):
     """
 
     reason: str | None = None
+
+    def __format__(self, style: str) -> str:
+        return "{:{style}} ({:{style}} to {:{style}})".format(*self, style=style) if style else str(self)
+
+    def _no_arithmetic(self, other: object) -> NoReturn:
+        raise TypeError("An estimate is three numbers. Calculate with its .value, .low or .high.")
+
+    __add__ = __radd__ = __mul__ = __rmul__ = _no_arithmetic  # a tuple's would repeat it
 
     def _lines(self) -> Iterator[tuple[tuple[int, ...], Line]]:
         for place in np.ndindex(np.shape(self.value)):

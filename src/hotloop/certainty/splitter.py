@@ -77,20 +77,25 @@ class Splitter:
         if self.listings and self.plain.cpu:
             listings = [replace(each, warned=_Everything()) for each in self.listings.values()]
             self.with_terms = Feed([Accumulator(each) for each in (*self.requests, *listings)])
+        self.column_names: dict[str, list[Any]] = {}
         self.feeds: dict[tuple[int, ...], Feed] = {}
         self.tried: set[Any] = set()  # the kinds of batch that are known to add up over their first axis
 
     def measure(
-        self, preds: Sequence[Any], target: Any, weight: Any, keywords: Mapping[str, Any]
+        self, preds: Sequence[Any], target: Any, weight: Any, keywords: Mapping[str, Any], is_first: bool
     ) -> tuple[list[State], Piece | None]:
         """`preds` has an entry for each model."""
         keywords, scheme = {name: each for name, each in keywords.items() if each is not None}, self.scheme
         by = keywords.pop("by", None) if scheme.is_sliced else None
         group = keywords.pop("group", None) if scheme.drawing.buckets > 1 else None
+        by, group = self._as_before(by, "by", is_first), self._as_before(group, "group", is_first)
         if scheme.is_sliced and by is None:
             raise TypeError("BySlice needs a key for each sample: update(preds, target, by=keys).")
         shared = [readable(each, scheme.name, self.takes_arrays) for each in (target, weight, *keywords.values())]
         batches = [(readable(each, scheme.name, self.takes_arrays), *shared) for each in preds]
+        if len(lengths := {length_of(arrays[0]) for arrays in batches}) > 1:
+            counts = " and ".join(str(each or 1) for each in lengths)
+            raise ValueError(f"Paired takes both models' predictions for the same samples, but got {counts} of them.")
         wholes, jobs = [], []
         for model, arrays in enumerate(batches):
             own, own_jobs = self._of_one_model(model * len(self.requests), arrays, tuple(keywords))
@@ -116,6 +121,16 @@ class Splitter:
             piece = piece._replace(jobs=jobs, slices=slices)
         return Parts.of(piece, self.scheme.drawing, start, may_wait)
 
+    def _as_before(self, columns: Any, name: str, is_first: bool) -> Any:
+        """Named columns in the order of the stream's first batch, since a key holds only their values."""
+        names = list(getattr(columns, "columns", columns if isinstance(columns, Mapping) else ()))
+        if is_first or name not in self.column_names:
+            self.column_names[name] = names
+        before = self.column_names[name]
+        if names and before and set(names) != set(before):
+            raise ValueError(f"{name} had the columns {before}, and now has {names}. Keep them the same.")
+        return {each: columns[each] for each in before} if names and before else columns
+
     def _samples_in(self, arrays: Arrays) -> int:
         lengths = [length_of(each) for each in arrays[: 1 + self.plain.takes_target]]
         return 1 if None in lengths else lengths[-1] or 0
@@ -123,8 +138,13 @@ class Splitter:
     def _bits_of(self, group: Any, query: Any, samples: int, target: Any) -> Array | None:
         if self.scheme.drawing.buckets == 1 or (group is None and query is None):
             return None
-        name, ids = ("query", query) if group is None else ("group", group)
-        return (keys.hashes_of(ids, name, samples, target) >> np.uint64(48)).astype(np.uint16)
+        given = {"query": query, "group": group}
+        *queries, units = (keys.hashes_of(ids, name, samples, target) for name, ids in given.items() if ids is not None)
+        if queries and len(np.unique(queries[0])) != len(np.unique(keys.mixed(queries[0]) + units)):
+            raise ValueError(
+                "The rows of one query have different groups. Give each query one group, or pass no group=."
+            )
+        return (units >> np.uint64(48)).astype(np.uint16)
 
     def _of_one_model(
         self, first: int, arrays: Arrays, keywords: tuple[str, ...]
@@ -141,7 +161,7 @@ class Splitter:
         jobs: list[tuple[Measure, Arrays]] = []
         rest = list(range(count))
         for place, listed in zip(self.listings, states[count:], strict=False):
-            if listed.rows == samples:
+            if listed.rows == samples and not getattr(wholes[place], "nan_rows", 0):
                 seen = (len(getattr(wholes[place], name, ())) for name in ("counts", "weighted"))
                 classes = max(*seen, 1)
                 job = FromTerms(first + place, self.requests[place].statistic, classes, arrays[2] is not None)

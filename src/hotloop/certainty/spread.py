@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,14 @@ class Buckets(NamedTuple):
 
     states: list[State]
     samples: Array
+
+    def are_counted(self) -> Array:
+        """A bucket may hold only ignored rows, or weights of 0."""
+        sizes = (np.sum(vars(state).get("rows", 1)) + np.sum(vars(state).get("weight", 0)) for state in self.states)
+        return np.fromiter(sizes, np.float64, len(self.states)) > 0
+
+    def only(self, chosen: Array) -> Buckets:
+        return Buckets(list(compress(self.states, chosen)), self.samples[chosen])
 
     def folded(self, count: int) -> Buckets:
         if count >= len(self.states):

@@ -150,7 +150,7 @@ class Waiting(NamedTuple):
 
 
 _LEAST_WAIT = 2**22  # bytes. Measuring takes a while for each part, so it pays only for many samples at once.
-_MIXED = "Some of these batches came with group= and some without. Pass it with every batch, or with none."
+_MIXED = "Some of these batches came with group= or query=, and some without. Pass it with every batch, or with none."
 
 
 @dataclass

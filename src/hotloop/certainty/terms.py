@@ -48,6 +48,10 @@ class FromTerms:
     classes: int
     is_weighted: bool
 
+    def has_room_for(self, other: Any) -> bool:
+        """A batch of predicted labels may lack the highest classes."""
+        return other.classes <= self.classes and replace(other, classes=self.classes) == self  # type: ignore[no-any-return]
+
     def table(self, parts: int) -> Array:
         cells = (self.classes, 3 + self.is_weighted) if self.statistic is class_counts else (2,)
         return np.zeros((parts, *cells), np.float64 if self.is_weighted or self.statistic is logit_loss else np.int32)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from statistics import NormalDist
@@ -14,8 +15,10 @@ from hotloop.batches.dtypes import Array
 from hotloop.certainty.spread import Buckets
 from hotloop.metrics.base import Metric
 from hotloop.states.classes import ClassCounts
+from hotloop.states.entities import EntitiesByType
 from hotloop.states.histograms import score_bins
 from hotloop.states.kept import scores
+from hotloop.states.objects import Objects
 from hotloop.states.state import State
 
 _MOST_WORK = 2**24  # classes that are tried × all classes
@@ -28,10 +31,17 @@ class Design(NamedTuple):
     is_grouped: bool
 
     def units(self, filled: Any, share: Any) -> Any:
-        """How many independent samples or groups fill that many buckets, and make up that share of the data."""
-        by_chance = -self.buckets * np.log1p(-np.minimum(filled, self.buckets - 0.5) / self.buckets)
-        least = np.minimum(np.maximum(filled, np.floor(by_chance)), self.samples)
-        return least if self.is_grouped else np.maximum(least * (share < 1), np.round(share * self.samples))
+        """How many independent samples or groups fill that many buckets, and make up that share of the data.
+
+        The share says more once most buckets are full, but weights and ignored rows can make it far too high.
+        """
+        each = -np.log1p(-np.minimum(filled, self.buckets - 0.5) / self.buckets)  # in a bucket, on average
+        least = np.minimum(np.maximum(filled, np.floor(self.buckets * each)), self.samples)
+        if self.is_grouped:
+            return least
+        most = np.round(self.buckets * each + 3 * np.sqrt(self.buckets * np.maximum(np.expm1(each) - each, 0)))
+        by_share = np.maximum(least * (share < 1), np.round(share * self.samples))
+        return np.where(filled < self.buckets, np.minimum(by_share, most), by_share)
 
     def unseen_share(self, units: Any) -> Any:
         """The most common that an outcome can be which none of them shows: Clopper and Pearson's bound."""
@@ -53,20 +63,32 @@ def of_rare_classes(
     value = value_of(whole)
     if isinstance(whole, ClassCounts):
         return _of_counts(buckets, whole, lambda state: np.nan_to_num(value_of(state) - value), design, rare)
-    if not knows_classes(metric, whole) or not vars(whole)["width"]:
-        return np.zeros((2, len(value)))
-    sides = np.array([_sides(metric, state, vars(whole)["width"]) for state in buckets.states])
-    totals = sides.sum(axis=0)
-    units = design.units((sides > 0).sum(axis=0), totals / totals.sum(axis=1, keepdims=True)).min(axis=1)
-    share = design.unseen_share_of_a_class(units)
-    if len(value) != len(units):  # a mean over the classes that occur, or the last of two
-        occurs = units > 0
-        is_mean = metric.settings["task"] != "binary" and len(units) > 2
-        each = np.where(occurs & ((units < rare) | np.isin(value, (0, 1)).all()), share, 0)
-        share = np.full(len(value), math.hypot(*each) / max(occurs.sum(), 1) if is_mean else each.max())
+    if isinstance(whole, EntitiesByType | Objects):
+        filled = np.array(list(Counter(each for state in buckets.states for each in _classes_in(state)).values()))
+        units, is_mean = design.units(filled, 0), True
+    elif knows_classes(metric, whole) and vars(whole)["width"]:
+        sides = np.array([_sides(metric, state, vars(whole)["width"]) for state in buckets.states])
+        totals = sides.sum(axis=0)
+        units = design.units((sides > 0).sum(axis=0), totals / totals.sum(axis=1, keepdims=True)).min(axis=1)
+        units = units[metric.settings.get("labels", slice(None))]
+        is_mean = len(value) != len(units)
+        units = units[-1:] if metric.settings["task"] == "binary" else units
     else:
-        share = np.where((units < rare) | np.isin(value, (0, 1)), share, 0)
+        return np.zeros((2, len(value)))
+    share, is_extreme = design.unseen_share_of_a_class(units), np.isin(value, (0, 1))
+    if is_mean:  # over the classes that occur
+        each = share[(units > 0) & ((units < rare) | is_extreme.all())]
+        share = math.hypot(*each) / max(int((units > 0).sum()), 1)
+    else:
+        share = np.where((units < rare) | is_extreme, share, 0)
     return np.asarray(share * np.array([value, 1 - value]) * ((value >= 0) & (value <= 1)))
+
+
+def _classes_in(state: Any) -> list[Any]:
+    """Of the true entities or objects."""
+    if isinstance(state, Objects):
+        return list(np.unique(state.joined("target")[:, -1]))
+    return [name for name, counts in state.types.items() if counts[2]]
 
 
 def _sides(metric: Metric[Any], state: Any, width: int) -> Array:
@@ -108,9 +130,6 @@ def _of_counts(
     return np.asarray(np.sqrt(squares))
 
 
-def of_constant_entries(buckets: Buckets, value: Array, value_of: Callable[[State], Array], design: Design) -> Array:
-    """For entries that no bucket moves: the share of samples that could differ, by the buckets that give the value."""
-    agrees = np.array([np.isclose(value_of(state), value, 1e-9, 0) for state in buckets.states])
-    filled = agrees.sum(axis=0)
-    units = design.units(filled, buckets.samples @ agrees / buckets.samples.sum())
-    return np.where(filled > 0, design.unseen_share(units), math.nan)
+def agreeing(buckets: Buckets, value: Array, value_of: Callable[[State], Array]) -> Array:
+    """For each entry, how many buckets give that value by themselves."""
+    return np.asarray(np.sum([np.isclose(value_of(state), value, 1e-9, 0) for state in buckets.states], axis=0))

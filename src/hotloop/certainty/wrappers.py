@@ -11,6 +11,7 @@ import numpy as np
 
 from hotloop.certainty import stored
 from hotloop.certainty.accumulators import PartsAccumulator, Scheme, SumsAccumulator
+from hotloop.certainty.columns import with_all_classes
 from hotloop.certainty.intervals import estimate
 from hotloop.certainty.keys import in_order
 from hotloop.certainty.results import Line, Slices, as_table, lines_of
@@ -87,7 +88,7 @@ class _Wrapper(Stream[Any]):
             usage = ", ".join([*names, *(f"{name}=..." for name in keywords)])
             raise TypeError(f"{self!r} takes update({usage}).{unknown}")
         target, weight = given[-1] if takes_target else None, named.pop("weight", None)
-        wholes, piece = self._splitter.measure(given[:models], target, weight, named)
+        wholes, piece = self._splitter.measure(given[:models], target, weight, named, not self._parts.end)
         with accumulator.lock:
             if piece and not reports and (steps := self._parts.counting(piece)):
                 add_to_all(self._accumulators[:-1], wholes, also=steps)
@@ -99,7 +100,8 @@ class _Wrapper(Stream[Any]):
         """In a set or a window, which feed the other accumulators themselves."""
         if self._scheme.models > 1:
             raise TypeError("Paired takes two predictions, so it fits in no set or window. Use Paired(MetricSet(...)).")
-        return self._splitter.parts_of(self._splitter.measure([preds], target, weight, keywords)[1], self._parts.end)
+        _, piece = self._splitter.measure([preds], target, weight, keywords, is_first=False)
+        return self._splitter.parts_of(piece, self._parts.end)
 
     def _value(self, states: Sequence[Any]) -> Any:
         *wholes, parts = states
@@ -109,6 +111,7 @@ class _Wrapper(Stream[Any]):
         slices = Slices()
         for key in sorted(found, key=in_order):
             own = [merge_all(column) for column in zip(*(part.states for part in found[key]), strict=True)]
+            own = list(map(with_all_classes, own, wholes))
             slices[key] = self._result(own, found[key], parts.is_grouped)
         slices.counts = {key: sum(part.samples for part in found[key]) for key in slices}
         return slices

@@ -48,6 +48,9 @@ class ClassificationReport(OfOutcomes[Report]):
     {'precision': 1.0, 'recall': 0.5, 'f1-score': 0.6666666666666666, 'support': 2.0}
     """
 
+    higher_is_better = True
+    _bounds = 0.0, 1.0
+
     def _checked(self, settings: dict[str, Any]) -> dict[str, Any]:
         if taken := set(settings["classes"] or ()) & set(_SUMMARIES):
             raise ValueError(f"The report has a row of its own named {min(taken)!r}. Give that class another name.")
