@@ -21,6 +21,7 @@ Job::Job(const Kernels& kernels, const Scans& scans, Rules rules, std::vector<As
   for (const Ask& ask : asks) {
     const int64_t own = ask.k ? std::min(ask.k, longest) : longest;
     depth = std::max(depth, own);
+    needs_only_first_hit &= ask.measure == Measure::hit_rate || ask.measure == Measure::reciprocal_rank;
     while (ask.measure == Measure::ndcg && int64_t(discounts.size()) < own) {
       discounts.push_back(1 / std::log2(double(discounts.size() + 2)));
     }
@@ -38,6 +39,7 @@ const Census& Judge::rank(Line given_scores, Line relevance, int64_t size) {
   const int64_t n = read(given_scores, relevance, size);
   ties.clear();
   if (!census.valid || census.top_gain == 0) return census;
+  if (job.needs_only_first_hit) return find_first_hit(n), census;
   if (!job.discounts.empty()) find_ideal_gains(n);
 
   // The leaders are the first `depth` candidates, all that tie with those, and a few more. They move to the front.
@@ -110,6 +112,25 @@ void Judge::find_ideal_gains(int64_t n) {
     ideal.resize(wanted);
   }
   std::sort(ideal.begin() + known, ideal.end(), std::greater<>());
+}
+
+// The tie of the highest relevant score, which takes no ranking of the others.
+void Judge::find_first_hit(int64_t n) {
+  const double least = job.rules.min_relevance;
+  double best[4] = {-INFINITY, -INFINITY, -INFINITY, -INFINITY};  // so that no maximum waits for the last
+  double* const own = gains.get();  // becomes the scores of the relevant candidates alone
+  for (int64_t i = 0; i < n; ++i) {
+    const double score = scores[i];
+    own[i] = own[i] >= least ? score : -INFINITY;
+  }
+  std::fill_n(&scores[n], kSlack, -INFINITY), std::fill_n(own + n, kSlack, -INFINITY);
+  for (int64_t i = 0; i < n; i += 4) {
+    for (int j = 0; j < 4; ++j) best[j] = std::max(best[j], own[i + j]);
+  }
+  const double first = *std::max_element(best, best + 4);
+  if (first == -INFINITY) return;
+  const Place place = job.scans.place(scores.get(), n, first);
+  ties.push_back({place.above, place.tied, place.tied == 1 ? 1 : job.scans.place(own, n, first).tied, 0});
 }
 
 void Judge::find_ties_by_counting(int64_t leaders, int64_t gainful) {

@@ -27,6 +27,7 @@ struct Job {
   const std::vector<Ask> asks;
   int64_t depth = 1;              // no ask looks further down a list
   std::vector<double> discounts;  // as far as any NDCG looks
+  bool needs_only_first_hit = true;
 };
 
 // Holds the buffers for one thread.
@@ -48,6 +49,7 @@ class Judge {
   int64_t read(Line scores, Line relevance, int64_t size);
   double bound_of_leaders(int64_t n);
   void find_ideal_gains(int64_t n);
+  void find_first_hit(int64_t n);
   void find_ties_by_counting(int64_t leaders, int64_t gainful);
   void find_ties_by_searching(int64_t leaders, int64_t gainful);
 

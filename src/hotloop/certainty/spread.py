@@ -113,7 +113,7 @@ def delong(metric: Metric[Any], models: Sequence[Buckets], by_bucket: bool) -> S
         rows = np.array([vars(state)["rows"] for state in models[0].states])
         moves = np.add.reduceat(moves, (np.cumsum(rows) - rows)[rows > 0])
         moves *= math.sqrt(len(moves) / max(len(moves) - 1, 1))
-    freedom = np.full(len(fewest), max(len(moves) - 1, 1)) if by_bucket else np.maximum(fewest - 1, 1)
+    freedom = np.maximum(np.minimum(fewest, len(moves)) - 1, 1)
     uneven = np.minimum(_freedom(moves), freedom)
     if other and not by_bucket:
         uneven = np.where(fewest >= 30, math.inf, uneven)  # DeLong's test as it is published

@@ -124,6 +124,7 @@ class _Area(OfRankings):
         if settings["bins"] is None and settings["task"] != "multilabel" and "max_fpr" not in settings:
             area = area_of_few(self._accumulators[0], of_precision=isinstance(self, AveragePrecision))
             if area is not None:
+                self._warn_if_one_rank()
                 return self.transform(area)
         return super().compute()
 

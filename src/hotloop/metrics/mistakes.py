@@ -70,7 +70,9 @@ def warn_if_swapped(request: Request) -> None:
     library = _TARGET_FIRST.get(caller(3)[0].f_globals.get("__name__", "").partition(".")[0])
     if library and "swapped" not in request.warned:
         request.warned.add("swapped")
-        epoch = " It then averages the batches' values; compute() gives that of all the data." * (library == "Keras")
+        epoch = " Keras then averages the batches; hotloop.integrations.keras.KerasMetric pools them." * (
+            library == "Keras"
+        )
         warn(
             f"{library} calls {request.metric} with (y_true, y_pred), but hotloop's metrics take (preds, target). "
             f"Give it `lambda y_true, y_pred: metric(y_pred, y_true)` instead.{epoch}",

@@ -89,7 +89,9 @@ class OfOutcomes(OfPredictions[Value]):
         values: Array = np.zeros(part.shape)
         if undefined := self._settings.get("zero_division"):
             values += float(undefined)
-        values = np.minimum(np.maximum(np.divide(part, whole, out=values, where=whole > 0), 0), 1)
+        np.divide(part, whole, out=values, where=whole > 0)
+        del part, whole  # at a language model's vocabulary, each array takes a megabyte
+        np.minimum(np.maximum(values, 0, out=values), 1, out=values)
         if average not in ("macro", "weighted"):
             return values
         weights = each.occurs
@@ -99,7 +101,8 @@ class OfOutcomes(OfPredictions[Value]):
             support = weights * each.support
             weights = np.where(support.any(-1, keepdims=True), support, weights)
         total = np.add.reduce(weights, -1, keepdims=True)
-        return np.asarray(np.add.reduce(values * weights, -1, keepdims=True) / np.where(total, total, math.nan))
+        values *= weights
+        return np.asarray(np.add.reduce(values, -1, keepdims=True) / np.where(total, total, math.nan))
 
 
 def _summed(columns: Array, chosen: Array) -> Array:
