@@ -97,8 +97,17 @@ class Pass {
     }
     low[0] = low_x, low[1] = low_y, high[0] = high_x, high[1] = high_y;
     for (int map = 0; map < kMaps; ++map) {
+      // Neighbouring vectors share most of their taps, and an unaligned load takes longer than its arithmetic.
+      F64 window[kWindow];
+#pragma GCC unroll 16
+      for (int tap = L; tap < kWindow; ++tap) window[tap] = read<F64>(maps[map] + tap - L);
+#pragma GCC unroll 3
       for (int i = 0; i < columns; i += L) {
-        kept[row % kKeptRows][i / L][map] = blurred([&](int tap) { return read<F64>(maps[map] + i + tap); });
+#pragma GCC unroll 16
+        for (int tap = 0; tap < kWindow; ++tap) {
+          window[tap] = tap + L < kWindow ? window[tap + L] : read<F64>(maps[map] + i + tap);
+        }
+        kept[row % kKeptRows][i / L][map] = blurred([&](int tap) { return window[tap]; });
       }
     }
   }
