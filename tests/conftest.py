@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 import quick
@@ -9,6 +10,9 @@ from hotloop.feed import Feed
 
 if not GPU:
     os.environ.setdefault("TRITON_INTERPRET", "1")  # Triton reads it when it is imported
+
+# A shell's background job ignores Ctrl-C, and so would the commands that the tests start and then interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

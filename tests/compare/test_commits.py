@@ -227,7 +227,6 @@ def test_ctrl_c_leaves_no_worktree(tmp_path, during):
     with subprocess.Popen(
         [sys.executable, "-m", "hotloop", "compare", "--rev", "HEAD", *rest],
         stdout=subprocess.DEVNULL,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as hotloop:
         while not (tmp_path / "began").exists() and hotloop.poll() is None:
             time.sleep(0.02)

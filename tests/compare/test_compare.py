@@ -242,7 +242,6 @@ def test_a_signal_ends_the_children_and_keeps_the_finished_runs(tmp_path, number
         [sys.executable, "-m", "hotloop", "compare", "--run", "true", "--run", hangs_later, "--json"],
         cwd=tmp_path,
         stdout=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as hotloop:
         wait_until((tmp_path / "pid").exists)
         hotloop.send_signal(number)

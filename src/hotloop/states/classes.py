@@ -37,7 +37,7 @@ class ClassCounts(OfRows):
         both = np.zeros((4, max(len(self.counts), len(self.weighted), at_least)))
         both[:, : len(self.weighted)] = self.weighted.T
         both[:3, : len(self.counts)] += self.counts.T
-        return both[0], both[1], both[2], both.any(axis=0)
+        return both[0], both[1], both[2], np.asarray(both.any(axis=0))
 
     def has_classes(self, most: int | None, multilabel: bool) -> bool:
         classes = max(len(self.counts), len(self.weighted))
