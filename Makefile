@@ -22,7 +22,7 @@ demo: .venv-demo/installed
 	@echo '  hotloop.tune(model, x, y, loss_fn)   speeds up its step    docs/tune.md'
 	@echo '  hotloop.Accuracy().update(x, y)      scores it as above    docs/metrics.md'
 
-# A sample of every test file: see tests/support/quick.py.
+# A sample of the quick tests: see tests/support/quick.py.
 quick: .venv/installed
 	OMP_WAIT_POLICY=PASSIVE .venv/bin/pytest --quick --numprocesses 2 --dist worksteal
 

@@ -2,7 +2,7 @@
 
 python examples/fine_tune.py [TEXT_FILE] [--steps 50]
 
-Needs hotloop[measure,transformers], and downloads the model. Exits with 1 if the two loss curves differ.
+Needs hotloop[examples], and downloads the model. Exits with 1 if the two loss curves differ.
 """
 
 import argparse

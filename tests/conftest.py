@@ -16,7 +16,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--quick", action="store_true", help="Run a sample of every file, in about a minute.")
+    parser.addoption("--quick", action="store_true", help="Run a sample of the quick tests, in about a minute.")
 
 
 def pytest_collection_modifyitems(config, items):

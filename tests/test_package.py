@@ -55,6 +55,18 @@ def test_without_the_extension_metrics_warn_once_and_use_numpy():
     assert done.stderr.startswith("<string>:1: UserWarning")
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("start", "remedy"),
+    [("sys.modules['hotloop._core'] = None", "Reinstall"), ("os.environ['HOTLOOP_BACKEND'] = 'reference'", "Unset it")],
+)
+def test_without_the_extension_tune_says_that_its_kernels_were_not_tried(start, remedy):
+    pytest.importorskip("torch")
+    tune = "hotloop.tune(torch.nn.Linear(4, 2), torch.ones(3, 4), torch.ones(3, 2), torch.nn.MSELoss(), budget_s=1)"
+    report = " ".join(run(f"import os, sys; {start}; import hotloop, torch; print({tune})").stdout.split())
+    assert re.search(f"kernels were not tried.*{remedy}", report)
+
+
 # What Windows lacks, as far as hotloop names it.
 WITHOUT_POSIX = """
 import os, signal, sys, numpy, rich.console, typer

@@ -44,9 +44,9 @@ def backend() -> str:
 @functools.cache  # once for a process: Python's own record of warnings is cleared whenever a filter changes
 def _warn_of_missing_core() -> None:
     warn(
-        f"hotloop's C++ core did not load ({EXTENSION_ERROR}), so metrics run on NumPy, which is slower. Reinstall "
-        "hotloop from a wheel or with GCC or Clang (on Windows, in WSL), or set HOTLOOP_BACKEND=reference to silence "
-        "this.",
+        f"hotloop's C++ core did not load ({EXTENSION_ERROR}), so metrics run on NumPy, which is slower, and tune and "
+        "hotloop.optim lack their kernels. Reinstall hotloop from a wheel or with GCC or Clang (on Windows, in WSL), "
+        "or set HOTLOOP_BACKEND=reference to silence this.",
         UserWarning,
     )
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import torch
 from torch import nn
 
-from hotloop import optim
+from hotloop import extension, optim
 from hotloop.measure.timing import Job, turn
+from hotloop.tuning import native
 from hotloop.tuning.stopwatch import THRESHOLD, Stopwatch
 
 _LEAST_SAMPLED_VALUES = 1 << 22  # more than a cache holds, with their gradients and moments
@@ -21,6 +22,17 @@ def about_anomalies(step: Job, watch: Stopwatch) -> str:
         f"Anomaly detection is on, and was off for these timings.{cost} "
         "Unless you are tracing a NaN, call torch.autograd.set_detect_anomaly(False)."
     )
+
+
+def about_missing_kernels() -> list[str]:
+    if native.is_available():
+        return []
+    if extension.HAS_EXTENSION:
+        return ["hotloop's C++ kernels were not tried, since HOTLOOP_BACKEND is reference. Unset it, and tune again."]
+    return [
+        f"hotloop's C++ kernels were not tried, since its core did not load ({extension.EXTENSION_ERROR}). "
+        "Reinstall hotloop from a wheel or with GCC or Clang, and tune again."
+    ]
 
 
 def about_threads(step: Job, watch: Stopwatch) -> list[str]:

@@ -155,6 +155,7 @@ class _Search:
                 f"loss_fn reads the original model's {self._backup.reached}. Make it read result.model instead."
             )
         if self._workload.on_cpu:
+            notes += advice.about_missing_kernels()
             notes += advice.about_optimizers(self._model, watch.step_s / speedup, watch)
             notes += advice.about_threads(self._step(self._kept()), watch)
         if self._fails_in_eval:
