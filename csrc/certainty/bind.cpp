@@ -52,8 +52,9 @@ struct Column {
   bool has_predictions;
   Dense table;
 
+  // Not inlined, so that its loops have the registers to themselves.
   template <class Cell>
-  void add(const int64_t* part, int64_t first, int64_t n, const double* weight) const {
+  [[gnu::noinline]] void add(const int64_t* part, int64_t first, int64_t n, const double* weight) const {
     constexpr bool kWeighted = std::is_same_v<Cell, double>;
     constexpr int kKinds = kWeighted ? 4 : 3;
     Cell* const cells = reinterpret_cast<Cell*>(table.data);
@@ -72,10 +73,11 @@ struct Column {
       row[predicted * kKinds + 2] += amount(r) * misses;
       if (kWeighted) row[predicted * kKinds + kKinds - 1] = 1;
     }
+    const int32_t counts_hits = !losses;  // a mask: a branch on each hit would often be mispredicted
     for (int64_t r = 0; !has_predictions && r < n; ++r) {
       if (own[r] < 0) continue;
-      cells[2 * part[r] + (!losses && own[r])] += amount(r);
-      if (losses && amount(r) > 0) cells[2 * part[r] + 1] += Cell(amount(r) * losses[first + r]);
+      cells[2 * part[r] + (own[r] & counts_hits)] += amount(r);
+      if (kWeighted && losses && amount(r) > 0) cells[2 * part[r] + 1] += Cell(amount(r) * losses[first + r]);
     }
   }
 };

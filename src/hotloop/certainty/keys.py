@@ -132,7 +132,7 @@ def _array(column: Any, name: str) -> Array:
 def _coded(column: Array, most: float = MOST_SLICES) -> Coded:
     found: Any
     if (marks := _marks_of_small_integers(column)) is not None:
-        found = np.flatnonzero(marks)
+        found = np.flatnonzero(marks != 0)  # NumPy searches booleans far more quickly
         codes = column if len(found) > found[-1] else (np.cumsum(marks, dtype=np.int64) - 1).take(column)
     elif column.dtype.kind in "iufbMm":
         found, codes = np.unique(column, return_inverse=True)
